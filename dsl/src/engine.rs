@@ -1,0 +1,108 @@
+//! What the run loop asks of an engine that holds a loaded [`crate::ir::Program`].
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use crate::ir::{AfterRead, Cause, EventId, MapId, ProbeId, SiteId};
+use crate::record::Record;
+
+/// A failure in words for the user.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct EngineError {
+    pub message: String,
+    /// The script text at fault.
+    pub site: Option<SiteId>,
+    /// What the user can do about it.
+    pub remedy: Option<String>,
+}
+
+impl EngineError {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self {
+            message: message.into(),
+            site: None,
+            remedy: None,
+        }
+    }
+
+    pub fn at(mut self, site: SiteId) -> Self {
+        self.site = Some(site);
+        self
+    }
+
+    pub fn with_remedy(mut self, remedy: impl Into<String>) -> Self {
+        self.remedy = Some(remedy.into());
+        self
+    }
+}
+
+pub type Result<T> = std::result::Result<T, EngineError>;
+
+/// One entry of a map.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Row {
+    /// A [`Record`] of [`crate::ir::Map::key_shapes`], padded with zeros.
+    pub key: Vec<u8>,
+    pub cell: Cell,
+}
+
+/// A map's value, by its [`crate::ir::Storage`].
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cell {
+    /// A [`Record`], padded with zeros.
+    Leaves(Vec<u8>),
+    /// A count, sum, minimum or maximum.
+    Word(u64),
+    Mean {
+        count: u64,
+        total: u64,
+    },
+    /// The index and count of each bucket that is not zero, by index.
+    Buckets(Vec<(u32, u64)>),
+}
+
+/// How often something went wrong at one place, since tracing began.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Fault {
+    pub site: SiteId,
+    pub cause: Cause,
+    pub count: u64,
+}
+
+/// The outcome of [`Engine::fire`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Fired {
+    /// What the last run returned.
+    pub result: u64,
+    /// The time that all the runs took.
+    pub elapsed: Duration,
+}
+
+pub trait Engine {
+    /// Runs a probe whose kind [`crate::probe::ProbeKind::is_fired_by_tracer`], `repeat` times.
+    /// An iterator runs over all its objects, or is pinned.
+    fn fire(&mut self, probe: ProbeId, repeat: u32) -> Result<Fired>;
+
+    /// Attaches every other probe. All start to fire at one instant. Returns the points that
+    /// could not be attached, as warnings; by the `missing_probes` setting that is an error.
+    fn attach(&mut self) -> Result<Vec<EngineError>>;
+
+    /// No attached probe runs after this returns. Events already sent can still be read.
+    fn detach(&mut self);
+
+    /// Removes the watchpoint on `address`.
+    fn unwatch(&mut self, address: u64);
+
+    /// Sleeps until there may be events, one of `others` is readable, or `timeout` is over.
+    fn wait(&mut self, others: &[BorrowedFd<'_>], timeout: Duration) -> Result<()>;
+
+    /// The next event, if there is one now. Each thread's events come in the order it sent them.
+    fn next_event(&mut self) -> Option<(EventId, Record<'_>)>;
+
+    /// One row for each key, in any order.
+    fn read_map(&mut self, map: MapId, after: AfterRead) -> Result<Vec<Row>>;
+
+    /// Every count that is not zero.
+    fn faults(&mut self) -> Vec<Fault>;
+}

@@ -1,0 +1,138 @@
+//! Maps: what a script keeps between events.
+
+use super::{Shape, SiteId};
+use crate::types::Type;
+
+#[derive(Debug, Clone)]
+pub struct Map {
+    /// With its `@`.
+    pub name: String,
+    /// `None` for a map with no key.
+    pub key: Option<Type>,
+    pub value: MapValue,
+    pub declaration: Option<MapDeclaration>,
+    /// The first use.
+    pub site: SiteId,
+}
+
+/// From `let @m = lruhash(100);`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct MapDeclaration {
+    pub most_keys: u32,
+    /// When full, forget an old key rather than refuse a new one.
+    pub evicts: bool,
+}
+
+/// What a map's values mean. Engines look at [`Map::storage`] instead.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum MapValue {
+    Plain(Type),
+    Count,
+    Sum {
+        signed: bool,
+    },
+    Min {
+        signed: bool,
+    },
+    Max {
+        signed: bool,
+    },
+    Average {
+        signed: bool,
+    },
+    Stats {
+        signed: bool,
+    },
+    /// Bucket 0 counts negative values. With `n = 1 << bits`, bucket `1 + v` counts each `v < n`,
+    /// and then come `n` buckets for each power of two.
+    Histogram {
+        bits: u8,
+    },
+    /// Bucket 0 counts values below `min`, then comes a bucket for each step, then one for
+    /// `max` and above.
+    LinearHistogram {
+        min: i64,
+        max: i64,
+        step: u64,
+    },
+    Series(Series),
+}
+
+/// A time series, kept in a plain map. Two words follow the script's key: the interval's number
+/// modulo `intervals`, and the CPU. The value is three words: the interval's number (time on the
+/// boot clock divided by `interval`), the folded value, and a count (for [`SeriesFold::Last`],
+/// the time of the update).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Series {
+    /// Nanoseconds.
+    pub interval: u64,
+    pub intervals: u32,
+    pub fold: SeriesFold,
+    pub signed: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SeriesFold {
+    Last,
+    Sum,
+    Min,
+    Max,
+    /// Stored as a sum.
+    Average,
+}
+
+/// What an engine keeps for each key.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Storage {
+    Leaves(Vec<Shape>),
+    Aggregate(Aggregation),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Aggregation {
+    /// A sum whose every value is 1.
+    Count,
+    Sum,
+    Min {
+        signed: bool,
+    },
+    Max {
+        signed: bool,
+    },
+    /// A count and a sum.
+    Mean {
+        signed: bool,
+    },
+    /// This many counters; the value is the index of the one to increment.
+    Buckets(u32),
+}
+
+impl Map {
+    pub fn key_shapes(&self) -> Vec<Shape> {
+        let mut shapes = self.key.as_ref().map(Type::shapes).unwrap_or_default();
+        if let MapValue::Series(_) = self.value {
+            shapes.extend([Shape::Word; 2]);
+        }
+        shapes
+    }
+
+    pub fn storage(&self) -> Storage {
+        Storage::Aggregate(match self.value {
+            MapValue::Plain(ref ty) => return Storage::Leaves(ty.shapes()),
+            MapValue::Series(_) => return Storage::Leaves(vec![Shape::Word; 3]),
+            MapValue::Count => Aggregation::Count,
+            MapValue::Sum { .. } => Aggregation::Sum,
+            MapValue::Min { signed } => Aggregation::Min { signed },
+            MapValue::Max { signed } => Aggregation::Max { signed },
+            MapValue::Average { signed } | MapValue::Stats { signed } => {
+                Aggregation::Mean { signed }
+            }
+            MapValue::Histogram { bits } => {
+                Aggregation::Buckets(1 + ((65 - u32::from(bits)) << bits))
+            }
+            MapValue::LinearHistogram { min, max, step } => {
+                Aggregation::Buckets(max.abs_diff(min).div_ceil(step) as u32 + 2)
+            }
+        })
+    }
+}

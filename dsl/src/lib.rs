@@ -1,0 +1,21 @@
+//! The tracing language: text to typed IR, and an evaluator for that IR.
+//!
+//! This crate does no I/O. What it needs from the machine arrives through [`host::Host`].
+
+#![forbid(unsafe_code)]
+
+pub mod c;
+pub mod config;
+pub mod diagnostic;
+pub mod engine;
+pub mod format;
+pub mod host;
+pub mod ir;
+pub mod probe;
+pub mod record;
+pub mod source;
+pub mod types;
+
+mod compile;
+
+pub use compile::{Compilation, Mode, NamedOption, Options, compile, probe_patterns};

@@ -1,0 +1,1 @@
+//! Values and profiles as text, JSON and pictures.

@@ -1,0 +1,3 @@
+//! A system-wide tracer for Linux.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! Set-up, tests, guests and benchmarks for sonde.
+
+fn main() {}
