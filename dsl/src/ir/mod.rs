@@ -10,10 +10,13 @@
 mod event;
 mod map;
 mod op;
+mod print;
+mod visit;
 
 pub use event::{Action, AfterRead, Event};
 pub use map::{Aggregation, Map, MapDeclaration, MapValue, Series, SeriesFold, Storage};
 pub use op::{BinaryOp, Cause, Input, Op, Space, UnaryOp};
+pub use visit::{Operand, walk, walk_mut};
 
 use crate::config::Config;
 use crate::probe::ProbePoint;
