@@ -1,1 +1,3 @@
 //! Values and profiles as text, JSON and pictures.
+
+pub mod names;
