@@ -1,0 +1,7 @@
+//! End-to-end tests: the `sonde` binary, on a real kernel, tracing programs whose right answer
+//! is known. They need root. Each area is a module; docs/development.md explains the harness.
+
+#[macro_use]
+pub mod harness;
+
+mod harness_checks;
