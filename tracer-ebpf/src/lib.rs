@@ -1,1 +1,23 @@
 //! The kernel engine: compiles the IR to eBPF, attaches it and reads its results.
+//!
+//! [`Compiled::new`] turns a program into an object: `codegen` walks the IR and writes instructions
+//! through `asm`, leaving maps, events, stacks and the choice of programs to the modules of those
+//! names. [`Compiled::load`] hands the object to the kernel and gives a [`KernelEngine`].
+
+#![allow(dead_code, unused_imports)]
+
+mod arch;
+mod asm;
+mod attach;
+mod codegen;
+mod engine;
+mod events;
+mod faults;
+mod features;
+mod kernel_types;
+mod load;
+mod maps;
+mod object;
+mod stack;
+
+pub use engine::{Compiled, KernelEngine, Options};

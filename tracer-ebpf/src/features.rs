@@ -1,0 +1,73 @@
+//! What the running kernel can do.
+//!
+//! Nothing is probed until it is asked for, nor on a kernel that is new enough to have it. So that
+//! tests reach the code for old kernels anywhere, `SONDE_KERNEL_FEATURES=5.10` hides everything
+//! that came after that release.
+
+use std::sync::OnceLock;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Feature {
+    /// Atomic instructions that fetch. The builder does without them by itself.
+    Atomics,
+    /// Signed division and 32-bit jumps. The builder does without them by itself.
+    InstructionsV4,
+    /// [`crate::asm::Helper::TypedTask`].
+    TypedTask,
+    /// In tracing programs of every type.
+    TaskStorage,
+    /// [`crate::asm::Helper::ForEachMapElement`].
+    ForEachMapElement,
+    AttachCookie,
+    /// [`crate::asm::Helper::TaskRegisters`].
+    TaskRegisters,
+    /// [`crate::asm::Helper::Loop`].
+    Loop,
+    /// [`crate::asm::Helper::MapLookupPerCpu`].
+    LookupPerCpu,
+    /// Hash maps that allocate as they grow are safe in every type of program.
+    GrowingMaps,
+    TaiTime,
+}
+
+/// A kernel release: major and minor.
+pub type Release = (u32, u32);
+
+impl Feature {
+    /// The first release that has it.
+    pub fn since(self) -> Release {
+        match self {
+            Self::TypedTask => (5, 11),
+            Self::Atomics => (5, 12),
+            Self::TaskStorage | Self::ForEachMapElement => (5, 13),
+            Self::AttachCookie | Self::TaskRegisters => (5, 15),
+            Self::Loop => (5, 17),
+            Self::LookupPerCpu => (5, 19),
+            Self::GrowingMaps | Self::TaiTime => (6, 1),
+            Self::InstructionsV4 => (6, 6),
+        }
+    }
+
+    pub fn is_present(self) -> bool {
+        release() >= self.since()
+    }
+}
+
+/// The release whose features may be used.
+pub fn release() -> Release {
+    static RELEASE: OnceLock<Release> = OnceLock::new();
+    *RELEASE.get_or_init(|| {
+        let running = parse(&rustix::system::uname().release().to_string_lossy());
+        let running = running.unwrap_or((5, 10));
+        pretended().map_or(running, |pretended| pretended.min(running))
+    })
+}
+
+fn pretended() -> Option<Release> {
+    parse(&std::env::var("SONDE_KERNEL_FEATURES").ok()?)
+}
+
+fn parse(release: &str) -> Option<Release> {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+}
