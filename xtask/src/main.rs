@@ -1,3 +1,70 @@
 //! Set-up, tests, guests and benchmarks for sonde.
 
-fn main() {}
+mod apt;
+mod cargo;
+mod guest;
+mod packages;
+mod shell;
+mod test;
+
+use std::os::unix::process::CommandExt;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Parser;
+
+use guest::{Guest, Kernel};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build sonde and run it as root
+    Run {
+        /// sonde's arguments, after `--`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+    /// Run the lints, then the tests on this kernel and in guests
+    Test(test::Options),
+    /// Run a shell command as root on another kernel, in QEMU
+    Guest {
+        /// Give up after this many seconds
+        #[arg(long, value_name = "SECONDS", default_value_t = 600)]
+        timeout: u64,
+        kernel: Kernel,
+        /// One word is a shell command; several are a program and its arguments
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<String>,
+    },
+}
+
+fn main() -> ExitCode {
+    perform(Task::parse()).unwrap_or_else(|error| {
+        eprintln!("xtask: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn perform(task: Task) -> Result<ExitCode> {
+    match task {
+        Task::Run { args } => {
+            let sonde = cargo::build_release()?;
+            Err(shell::as_root(sonde).args(args).exec().into())
+        }
+        Task::Test(options) => test::run(&options).map(|()| ExitCode::SUCCESS),
+        Task::Guest {
+            timeout,
+            kernel,
+            command,
+        } => {
+            let command = match &command[..] {
+                [script] => script.clone(),
+                words => shell::join(words),
+            };
+            let limit = Duration::from_secs(timeout);
+            let guest = Guest::prepare(kernel)?;
+            Ok(guest.run(&command, limit, &mut std::io::stdout())?.into())
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The Debian packages that each task needs. To add one, add a line to its list.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::apt;
+use crate::shell::{Run, find_program};
+
+pub struct Package {
+    name: &'static str,
+    /// A program whose presence will do, wherever it came from.
+    program: Option<&'static str>,
+}
+
+const fn package(name: &'static str) -> Package {
+    Package {
+        name,
+        program: None,
+    }
+}
+
+const fn program(program: &'static str, name: &'static str) -> Package {
+    Package {
+        name,
+        program: Some(program),
+    }
+}
+
+pub const BUILD: &[Package] = &[
+    program("cc", "gcc"),
+    program("make", "make"),
+    program("pkg-config", "pkg-config"),
+    package("libc6-dev"),
+    package("libelf-dev"),
+    package("libzstd-dev"),
+    package("zlib1g-dev"),
+];
+
+pub const TEST: &[Package] = &[
+    program("c++", "g++"),
+    program("chromium", "chromium"),
+    program("debuginfod", "debuginfod"),
+    program("go", "golang-go"),
+    program("node", "nodejs"),
+    program("npm", "npm"),
+    program("objcopy", "binutils"),
+    package("postgresql"),
+    package("systemtap-sdt-dev"),
+];
+
+pub const GUEST: &[Package] = &[
+    package("busybox-static"),
+    package("debian-archive-keyring"),
+    program("cpio", "cpio"),
+    program("depmod", "kmod"),
+    program("qemu-system-x86_64", "qemu-system-x86"),
+    program("xz", "xz-utils"),
+];
+
+/// Installs those that the machine lacks.
+pub fn install(packages: &[Package]) -> Result<()> {
+    let wanted = packages
+        .iter()
+        .filter(|package| package.program.and_then(find_program).is_none());
+    let mut missing: Vec<_> = wanted.map(|package| package.name).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    if find_program("apt-get").is_none() {
+        let names = missing.join(" ");
+        eprintln!("xtask: no apt here; assuming that you have what Debian calls: {names}");
+        return Ok(());
+    }
+    let statuses = Command::new("dpkg-query")
+        .args(["--show", "--showformat=${Package} ${db:Status-Status}\n"])
+        .read()?;
+    let installed = statuses
+        .lines()
+        .filter_map(|line| line.strip_suffix(" installed"));
+    for name in installed {
+        missing.retain(|wanted| *wanted != name);
+    }
+    if missing.is_empty() {
+        return Ok(());
+    }
+    eprintln!("xtask: installing {}", missing.join(" "));
+    apt::install(&missing)
+}
