@@ -1,3 +1,4 @@
 //! Values and profiles as text, JSON and pictures.
 
 pub mod names;
+pub mod script;

@@ -1,0 +1,26 @@
+//! What a script prints: records and map rows, by their types, in bpftrace's text and JSON forms.
+
+mod checks;
+mod escape;
+mod gfp;
+mod map;
+mod number;
+mod output;
+mod pcap;
+mod printer;
+mod printf;
+mod shell;
+mod stack;
+mod time;
+mod value;
+
+pub use checks::{BenchResult, TestResult};
+pub use map::Selection;
+pub use output::Output;
+pub use pcap::PcapWriter;
+pub use printer::{OutputFormat, Printer, Problem};
+pub use shell::ShellCommand;
+pub use value::{Notation, Values};
+
+#[cfg(test)]
+mod tests;
