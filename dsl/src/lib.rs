@@ -8,6 +8,7 @@ pub mod c;
 pub mod config;
 pub mod diagnostic;
 pub mod engine;
+pub mod eval;
 pub mod format;
 pub mod host;
 pub mod ir;
