@@ -12,6 +12,7 @@ pub mod eval;
 pub mod format;
 pub mod host;
 pub mod ir;
+pub mod optimize;
 pub mod probe;
 pub mod record;
 pub mod source;

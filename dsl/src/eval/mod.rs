@@ -4,7 +4,7 @@
 //! that answers questions about it. Once its buffers have grown, a run allocates only to add a
 //! key to a map or to list a map's keys.
 
-mod bytes;
+pub(crate) mod bytes;
 mod frame;
 mod maps;
 mod output;
