@@ -99,9 +99,10 @@ pub enum Target {
     /// A software or hardware event, by perf's number for it.
     Counter { config: u64, period: u64 },
     Watchpoint { address: u64, length: u8, read: bool, write: bool, execute: bool },
-    Tracepoint { category: String, name: String },
+    /// `id` is perf's number for the event. `raw` names the raw tracepoint that fires with it.
+    Tracepoint { id: u64, raw: Option<String> },
     /// A tracepoint in the `syscalls` category. `number` is the native syscall's, where known.
-    Syscall { name: String, number: Option<u32>, exit: bool },
+    Syscall { id: u64, name: String, number: Option<u32>, exit: bool },
     RawTracepoint { name: String, btf: Option<BtfId> },
     KernelFunction { module: Option<String>, name: String, offset: u64 },
     KernelAddress(u64),
@@ -135,6 +136,9 @@ pub struct UserSite {
     pub address: u64,
     /// The file offset of a USDT semaphore.
     pub semaphore: Option<u64>,
+    /// The probe fires when the function that starts here returns. A uretprobe without this is
+    /// on one of its function's return instructions.
+    pub on_return: bool,
 }
 
 /// A saved register, as its byte offset in the kernel's `struct pt_regs`.

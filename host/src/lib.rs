@@ -1,9 +1,34 @@
 //! What can be traced on this machine: probe points, their arguments and types.
 
-use std::path::PathBuf;
+mod arch;
+mod btf;
+mod convention;
+mod kernel;
+mod layout;
+mod listing;
+mod name;
+mod names;
+mod providers;
+mod sources;
+pub mod syscalls;
+mod wildcard;
 
-use sonde_dsl::host::{Host, ProbeError};
-use sonde_dsl::probe::ProbePoint;
+use std::cell::{OnceCell, RefCell};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use sonde_dsl::host::{Host, NameTable, ProbeError};
+use sonde_dsl::probe::{ProbePoint, Register, Signature, Target};
+use sonde_dsl::source::Source;
+use sonde_dsl::types::{Enum, Forward, Type};
+
+pub use crate::btf::layouts as kernel_types;
+
+use crate::btf::KernelTypes;
+use crate::kernel::functions::Traceable;
+use crate::kernel::tracefs::Tracefs;
+use crate::providers::Provider;
 
 /// What the command line says about where to look.
 #[derive(Debug, Clone, Default)]
@@ -17,38 +42,145 @@ pub struct Settings {
     pub include_directories: Vec<PathBuf>,
     /// `--debuginfo`: more places to look for separate debug files.
     pub debug_directories: Vec<PathBuf>,
+    /// `--traceable-functions`: a list to use in place of the kernel's.
+    pub traceable_functions: Option<PathBuf>,
 }
 
 /// This machine, as a [`Host`]. It reads nothing until it is asked.
+#[derive(Default)]
 pub struct Machine {
-    _settings: Settings,
+    settings: Settings,
+    types: KernelTypes,
+    tracefs: OnceCell<name::Result<Tracefs>>,
+    traceable: OnceCell<name::Result<Traceable>>,
+    /// Where in tracefs each tracepoint that was expanded is, by its id.
+    events: RefCell<HashMap<u64, String>>,
+    kernel_symbols: RefCell<HashMap<String, Option<u64>>>,
+    warnings: RefCell<Vec<String>>,
 }
 
 impl Machine {
     pub fn new(settings: Settings) -> Self {
         Self {
-            _settings: settings,
+            settings,
+            ..Self::default()
         }
-    }
-
-    /// The lines that `-l QUERY` prints. A query is a type (`struct file`) or probe names with
-    /// commas between them; an empty one lists everything. Empty when nothing matches.
-    pub fn list(&self, _query: &str, _verbose: bool) -> Result<Vec<String>, ProbeError> {
-        Ok(Vec::new())
     }
 
     /// What the user should hear about the questions asked so far.
     pub fn take_warnings(&self) -> Vec<String> {
-        Vec::new()
+        self.warnings.take()
+    }
+
+    fn warn(&self, warning: String) {
+        let mut warnings = self.warnings.borrow_mut();
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    fn tracefs(&self) -> name::Result<&Tracefs> {
+        self.tracefs
+            .get_or_init(Tracefs::open)
+            .as_ref()
+            .map_err(Clone::clone)
+    }
+
+    fn traceable(&self) -> name::Result<&Traceable> {
+        self.traceable
+            .get_or_init(|| Traceable::read(self))
+            .as_ref()
+            .map_err(Clone::clone)
     }
 }
 
 impl Host for Machine {
     fn expand(&self, pattern: &str) -> Result<Vec<ProbePoint>, ProbeError> {
-        Err(ProbeError {
-            missing: false,
-            message: format!("Invalid probe type: {pattern}"),
-            hint: None,
-        })
+        providers::expand(self, pattern)
+    }
+
+    fn signature(&self, point: &ProbePoint) -> Result<Arc<Signature>, String> {
+        match Provider::of(point.kind) {
+            Some(provider) => (provider.signature)(self, point).map(Arc::new),
+            None => Ok(Arc::default()),
+        }
+    }
+
+    fn register(&self, name: &str) -> Option<Register> {
+        arch::register(name)
+    }
+
+    fn find_type(&self, name: &str, point: Option<&ProbePoint>) -> Option<Type> {
+        let module = match point.map(|point| &point.target) {
+            Some(Target::KernelFunction { module, .. }) => module.as_deref(),
+            Some(Target::Trampoline(id) | Target::RawTracepoint { btf: Some(id), .. }) => {
+                id.module.as_deref()
+            }
+            _ => None,
+        };
+        self.types.find_type(name, module)
+    }
+
+    fn type_names(&self, prefix: &str) -> Vec<String> {
+        self.types.names(&format!("{prefix}*"))
+    }
+
+    fn complete(&self, forward: &Forward) -> Option<Type> {
+        match forward.key {
+            Some(key) => self.types.complete(key),
+            None => self.types.find_type(&forward.name, None),
+        }
+    }
+
+    fn find_enumerator(&self, name: &str) -> Option<Arc<Enum>> {
+        self.types.find_enumerator(name)
+    }
+
+    fn kernel_symbol(&self, name: &str) -> Option<u64> {
+        let mut known = self.kernel_symbols.borrow_mut();
+        *known
+            .entry(name.into())
+            .or_insert_with(|| kernel::symbol(name))
+    }
+
+    fn has_kfunc(&self, name: &str) -> bool {
+        self.types.has_kfunc(name)
+    }
+
+    fn cgroup_id(&self, path: &str) -> Result<u64, String> {
+        kernel::cgroup_id(path)
+    }
+
+    fn cpu_count(&self) -> u32 {
+        libbpf_rs::num_possible_cpus().map_or(1, |count| count as u32)
+    }
+
+    fn kernel_version(&self) -> (u32, u32, u32) {
+        kernel::version()
+    }
+
+    fn tai_offset(&self) -> u64 {
+        kernel::tai_offset()
+    }
+
+    fn names(&self, table: NameTable) -> Vec<Option<String>> {
+        names::table(table)
+    }
+
+    fn import(&self, path: &str, from: Option<&Path>) -> Result<Vec<Source>, String> {
+        sources::import(path, from)
+    }
+
+    fn header(&self, name: &str, from: Option<&Path>) -> Option<Source> {
+        let named = self
+            .settings
+            .include_directories
+            .iter()
+            .map(PathBuf::as_path);
+        sources::header(name, from.into_iter().chain(named))
+    }
+
+    fn system_header(&self, name: &str) -> Option<Source> {
+        sources::system_header(name)
     }
 }

@@ -1,0 +1,25 @@
+//! x86-64: registers, calling conventions and syscall numbers.
+
+use sonde_dsl::probe::Register;
+
+pub const SYSCALLS: &str = include_str!("x86_64.syscalls");
+
+/// The kernel's `struct pt_regs`, in order.
+const SAVED: [&str; 21] = [
+    "r15", "r14", "r13", "r12", "bp", "bx", "r11", "r10", "r9", "r8", "ax", "cx", "dx", "si", "di",
+    "orig_rax", "ip", "cs", "flags", "sp", "ss",
+];
+
+pub const ARGUMENTS: &[&str] = &["di", "si", "dx", "cx", "r8", "r9"];
+pub const RESULT: &str = "ax";
+/// From the stack pointer at a function's entry, past the return address.
+pub const FIRST_STACK_ARGUMENT: i64 = 8;
+
+/// The processor cannot watch reads alone.
+pub const WATCHPOINT_MODES: &[&str] = &["rw", "w", "x"];
+
+pub fn register(name: &str) -> Option<Register> {
+    let name = if name == "pc" { "ip" } else { name };
+    let index = SAVED.iter().position(|saved| *saved == name)?;
+    Some(Register(index as u16 * 8))
+}

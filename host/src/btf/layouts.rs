@@ -1,0 +1,42 @@
+//! Ids and offsets in the kernel's own BTF, for code that is generated to run in it.
+
+use libbpf_rs::libbpf_sys as sys;
+
+use super::Btf;
+
+pub fn function_id(name: &str) -> Option<u32> {
+    Btf::kernel()?.find(sys::BTF_KIND_FUNC, name)
+}
+
+/// `name` is without its keyword.
+pub fn struct_id(name: &str) -> Option<u32> {
+    Btf::kernel()?.find(sys::BTF_KIND_STRUCT, name)
+}
+
+pub fn typedef_id(name: &str) -> Option<u32> {
+    Btf::kernel()?.find(sys::BTF_KIND_TYPEDEF, name)
+}
+
+pub fn struct_size(name: &str) -> Option<u32> {
+    Some(Btf::kernel()?.entry(struct_id(name)?)?.size_or_type)
+}
+
+/// In bytes. `path` may lead through embedded structs: `thread_info.status`.
+pub fn field_offset(structure: &str, path: &str) -> Option<u32> {
+    let btf = Btf::kernel()?;
+    let step = |(id, offset), name| member(btf, id, name).map(|(id, more)| (id, offset + more));
+    let (_, bits) = path.split('.').try_fold((struct_id(structure)?, 0), step)?;
+    Some(bits / 8)
+}
+
+/// A member's type and offset in bits, also if it is inside an anonymous member.
+fn member(btf: &Btf, id: u32, name: &str) -> Option<(u32, u32)> {
+    let is_composite = |kind| matches!(kind, sys::BTF_KIND_STRUCT | sys::BTF_KIND_UNION);
+    let entry = btf.resolve(id).filter(|entry| is_composite(entry.kind))?;
+    entry
+        .members()
+        .find_map(|(its_name, id, bit, _)| match its_name {
+            "" => member(btf, id, name).map(|(id, more)| (id, bit + more)),
+            _ => (its_name == name).then_some((id, bit)),
+        })
+}

@@ -1,0 +1,165 @@
+//! A probe's name, cut into its parts, and the errors that it can earn.
+
+use sonde_dsl::host::ProbeError;
+
+pub type Result<T> = std::result::Result<T, ProbeError>;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Name {
+    /// From `label=kprobe:...`: it replaces the name that the `probe` builtin gives.
+    pub label: Option<String>,
+    pub provider: String,
+    /// What follows the provider, without quotes. An `@` is a part of its own.
+    pub parts: Vec<String>,
+}
+
+impl Name {
+    pub fn parse(text: &str) -> Self {
+        let mut parts = Vec::new();
+        let mut part = String::new();
+        let mut quoted = false;
+        let mut characters = text.trim().chars();
+        while let Some(character) = characters.next() {
+            match character {
+                '"' => quoted = !quoted,
+                '\\' if quoted => part.extend(characters.next()),
+                ':' if !quoted => parts.push(std::mem::take(&mut part)),
+                '@' if !quoted => parts.extend([std::mem::take(&mut part), "@".into()]),
+                _ => part.push(character),
+            }
+        }
+        parts.push(part);
+        let first = parts.remove(0);
+        let (label, provider) = match first.split_once('=') {
+            Some((label, provider)) => (Some(label.trim().into()), provider.trim().into()),
+            None => (None, first),
+        };
+        Self {
+            label,
+            provider,
+            parts,
+        }
+    }
+
+    pub fn parts(&self) -> Vec<&str> {
+        self.parts.iter().map(String::as_str).collect()
+    }
+
+    /// The parts of `[module:]function`.
+    pub fn module_and_function(&self) -> Result<(Option<&str>, &str)> {
+        match self.parts()[..] {
+            [function] | ["", function] => Ok((None, function)),
+            [module, function] => Ok((Some(module), function)),
+            _ => Err(self.wrong_count("1 or 2")),
+        }
+    }
+
+    pub fn wrong_count(&self, expected: &str) -> ProbeError {
+        let (provider, found) = (&self.provider, self.parts.len());
+        invalid(format!(
+            "{provider} probe type requires {expected} arguments, found {found}"
+        ))
+    }
+
+    pub fn no_matches(&self, hint: Option<String>) -> ProbeError {
+        let (provider, parts) = (&self.provider, self.parts.join(":"));
+        missing(format!("No matches for {provider} {parts}"), hint)
+    }
+}
+
+/// The name is wrong on any machine.
+pub fn invalid(message: impl Into<String>) -> ProbeError {
+    ProbeError {
+        missing: false,
+        message: message.into(),
+        hint: None,
+    }
+}
+
+pub fn invalid_with(message: impl Into<String>, hint: impl Into<Option<String>>) -> ProbeError {
+    ProbeError {
+        hint: hint.into(),
+        ..invalid(message)
+    }
+}
+
+/// The name might work on another machine.
+pub fn missing(message: impl Into<String>, hint: impl Into<Option<String>>) -> ProbeError {
+    ProbeError {
+        missing: true,
+        ..invalid_with(message.into() + ".", hint)
+    }
+}
+
+/// Cuts `function+offset` in two. A `+` before anything but a digit is part of a C++ operator.
+pub fn split_offset(text: &str) -> Result<(&str, Option<u64>)> {
+    match text.rsplit_once('+') {
+        Some((function, _)) if function.trim_end_matches('+').ends_with("operator") => {
+            Ok((text, None))
+        }
+        Some((function, offset)) => match number(offset) {
+            Some(offset) => Ok((function, Some(offset))),
+            None => Err(invalid(format!("Invalid offset: {offset}"))),
+        },
+        None => Ok((text, None)),
+    }
+}
+
+/// An integer as the language spells one: `0x10`, `1_000`, `1e6`, `10ms`.
+pub fn number(text: &str) -> Option<u64> {
+    if !text.starts_with(|c: char| c.is_ascii_digit()) {
+        return None;
+    }
+    let text = text.replace('_', "").to_ascii_lowercase();
+    if let Some(digits) = text.strip_prefix("0x") {
+        return u64::from_str_radix(digits, 16).ok();
+    }
+    if let Some(digits) = text.strip_prefix("0b") {
+        return u64::from_str_radix(digits, 2).ok();
+    }
+    let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let unit = match &text[digits.len()..] {
+        "" | "ns" | "u" | "l" | "ul" | "ll" | "ull" => 1,
+        "us" => 1_000,
+        "ms" => 1_000_000,
+        "s" => 1_000_000_000,
+        "m" => 60_000_000_000,
+        "h" => 3_600_000_000_000,
+        "d" => 86_400_000_000_000,
+        _ => return None,
+    };
+    let (digits, exponent) = digits.split_once('e').unwrap_or((digits, "0"));
+    let radix = if digits.starts_with('0') { 8 } else { 10 };
+    u64::from_str_radix(digits, radix)
+        .ok()?
+        .checked_mul(10u64.checked_pow(exponent.parse().ok()?)?)?
+        .checked_mul(unit)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quotes_protect_separators() {
+        let name = Name::parse(r#"mine=u:"/a:b":cpp:"A::\"f""#);
+        assert_eq!(name.label.as_deref(), Some("mine"));
+        assert_eq!(name.provider, "u");
+        assert_eq!(name.parts, ["/a:b", "cpp", "A::\"f"]);
+        assert_eq!(Name::parse("u:a@b.c:3").parts, ["a", "@", "b.c", "3"]);
+    }
+
+    #[test]
+    fn numbers_have_bases_exponents_and_units() {
+        let read = ["0x1f", "017", "1_000", "2e3", "5ms", "0"].map(number);
+        assert_eq!(read, [31, 15, 1000, 2000, 5_000_000, 0].map(Some));
+        assert_eq!(["", "main", "1x", "1e99", "-1"].map(number), [None; 5]);
+    }
+
+    #[test]
+    fn an_operator_is_not_an_offset() {
+        assert_eq!(split_offset("f+0x10"), Ok(("f", Some(16))));
+        assert_eq!(split_offset("A::operator++"), Ok(("A::operator++", None)));
+        assert!(split_offset("f+").is_err());
+    }
+}
