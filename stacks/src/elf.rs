@@ -1,0 +1,199 @@
+//! An ELF file: its sections, its segments and what identifies it.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use object::read::elf::ProgramHeader;
+use object::{CompressionFormat, Object, ObjectSection, ObjectSegment};
+
+use crate::file::{Bytes, open_regular};
+
+/// No section may expand past this, nor past [`MOST_EXPANSION`] times its size in the file.
+const LARGEST_SECTION: u64 = 4 << 30;
+const MOST_EXPANSION: u64 = 100;
+
+/// Cheap to clone.
+#[derive(Debug, Clone)]
+pub struct Elf {
+    bytes: Bytes,
+}
+
+/// A section's contents, and its address as linked.
+#[derive(Debug, Clone)]
+pub struct Section {
+    pub address: u64,
+    pub bytes: Bytes,
+}
+
+/// The part of a loaded segment that comes from the file.
+#[derive(Debug, Clone, Copy)]
+pub struct Segment {
+    pub address: u64,
+    pub file_offset: u64,
+    pub size: u64,
+    pub executable: bool,
+}
+
+impl Elf {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Self::from_file(&open_regular(path)?)
+    }
+
+    pub fn from_file(file: &File) -> io::Result<Self> {
+        Self::from_bytes(Bytes::map(file)?)
+    }
+
+    pub fn from_bytes(bytes: Bytes) -> io::Result<Self> {
+        let elf = Self { bytes };
+        match elf.object() {
+            Some(_) => Ok(elf),
+            None => Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                "not a valid ELF file",
+            )),
+        }
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// Reads only the headers. `None` if the file was damaged after it was opened.
+    pub fn object(&self) -> Option<object::File<'_>> {
+        object::File::parse(&*self.bytes).ok()
+    }
+
+    pub fn build_id(&self) -> Option<&[u8]> {
+        self.object()?
+            .build_id()
+            .ok()?
+            .filter(|id| (2..=64).contains(&id.len()))
+    }
+
+    pub fn segments(&self) -> Vec<Segment> {
+        let Some(object) = self.object() else {
+            return Vec::new();
+        };
+        let segments = object.segments().map(|segment| Segment {
+            address: segment.address(),
+            file_offset: segment.file_range().0,
+            size: segment.file_range().1,
+            executable: segment.permissions().executable(),
+        });
+        segments.collect()
+    }
+
+    /// What is loaded from `address` to the end of its segment.
+    pub fn loaded_at(&self, address: u64) -> Option<Bytes> {
+        self.segments().into_iter().find_map(|segment| {
+            let skipped = address
+                .checked_sub(segment.address)
+                .filter(|&n| n < segment.size)?;
+            self.bytes.slice(
+                segment.file_offset.checked_add(skipped)?,
+                segment.size - skipped,
+            )
+        })
+    }
+
+    /// `.eh_frame_hdr`, found as the loader finds it, since sections can be stripped.
+    pub(crate) fn unwind_header(&self) -> Option<Section> {
+        let object::File::Elf64(file) = self.object()? else {
+            return None;
+        };
+        let (endian, mut headers) = (file.endian(), file.elf_program_headers().iter());
+        let header =
+            headers.find(|header| header.p_type(endian) == object::elf::PT_GNU_EH_FRAME)?;
+        let bytes = self
+            .bytes
+            .slice(header.p_offset(endian), header.p_filesz(endian))?;
+        Some(Section {
+            address: header.p_vaddr(endian),
+            bytes,
+        })
+    }
+
+    /// Whether the file holds contents for the section. Decompresses nothing.
+    pub fn has_section(&self, name: &str) -> bool {
+        let range = self
+            .object()
+            .and_then(|object| find_section(&object, name)?.file_range());
+        range.is_some_and(|(_, size)| size > 0)
+    }
+
+    /// Decompresses the section if need be, anew on each call.
+    pub fn section(&self, name: &str) -> Option<Section> {
+        let object = self.object()?;
+        let section = find_section(&object, name)?;
+        let range = section.compressed_file_range().ok()?;
+        let stored = self.bytes.slice(range.offset, range.compressed_size)?;
+        let bytes = match range.format {
+            _ if stored.is_empty() => return None,
+            CompressionFormat::None => stored,
+            CompressionFormat::Zlib => {
+                expand(flate2::bufread::ZlibDecoder::new(&*stored), &stored)?
+            }
+            CompressionFormat::Zstandard => expand(ZstdFrames::new(&stored), &stored)?,
+            _ => return None,
+        };
+        let address = section.address();
+        Some(Section { address, bytes })
+    }
+
+    /// The symbols that Fedora and its kin keep, compressed, in a stripped file.
+    pub fn mini_debug_info(&self) -> Option<Elf> {
+        let stored = self.section(".gnu_debugdata")?.bytes;
+        let decoder = lzma_rust2::XzReader::new(&*stored, false);
+        Self::from_bytes(expand(decoder, &stored)?).ok()
+    }
+}
+
+fn find_section<'data, 'file>(
+    object: &'file object::File<'data>,
+    name: &str,
+) -> Option<object::Section<'data, 'file>> {
+    let old_compressed =
+        || object.section_by_name(&format!(".zdebug{}", name.strip_prefix(".debug")?));
+    object.section_by_name(name).or_else(old_compressed)
+}
+
+fn expand(decoder: impl Read, stored: &[u8]) -> Option<Bytes> {
+    let limit = (stored.len() as u64 * MOST_EXPANSION).clamp(1 << 20, LARGEST_SECTION);
+    let mut bytes = Vec::new();
+    decoder.take(limit).read_to_end(&mut bytes).ok()?;
+    ((bytes.len() as u64) < limit).then(|| bytes.into())
+}
+
+/// Linkers compress a section as many frames, and the library's reader stops after one.
+struct ZstdFrames<'a> {
+    unread: &'a [u8],
+    frame: Option<ruzstd::decoding::StreamingDecoder<&'a [u8], ruzstd::decoding::FrameDecoder>>,
+}
+
+impl<'a> ZstdFrames<'a> {
+    fn new(unread: &'a [u8]) -> Self {
+        Self {
+            unread,
+            frame: None,
+        }
+    }
+}
+
+impl Read for ZstdFrames<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            if let Some(frame) = &mut self.frame {
+                match frame.read(buffer)? {
+                    0 => self.unread = *frame.get_ref(),
+                    length => return Ok(length),
+                }
+            }
+            if self.unread.is_empty() {
+                return Ok(0);
+            }
+            let frame = ruzstd::decoding::StreamingDecoder::new(self.unread);
+            self.frame = Some(frame.map_err(io::Error::other)?);
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Which file each process has, or had, at each address.
+
+mod origin;
+mod sideband;
+mod space;
+mod tracker;
+
+use std::io;
+use std::os::fd::RawFd;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use foldhash::HashMap;
+
+use crate::module::Module;
+use space::MappedFile;
+pub use space::SpaceId;
+pub(crate) use tracker::Tracker;
+
+/// What an address is in.
+#[derive(Debug, Clone)]
+pub(crate) struct Code {
+    /// `None` for code made at run time.
+    pub file: Option<Arc<MappedFile>>,
+    pub file_offset: u64,
+    /// `None` unless the file is an ELF file that could be opened.
+    pub place: Option<Place>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Place {
+    pub module: Arc<Module>,
+    /// As linked.
+    pub address: u64,
+}
+
+/// A handle on the address spaces of all processes, shared by whoever records addresses and
+/// whoever names them. It costs nothing until it is used. Without [`Self::watch`] it knows only
+/// what /proc shows when it is asked.
+#[derive(Clone, Default)]
+pub struct Processes(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    tracker: Mutex<Tracker>,
+    tokens: Mutex<HashMap<u64, SpaceId>>,
+    flush: OnceLock<Box<dyn Fn() + Send + Sync>>,
+}
+
+impl std::fmt::Debug for Processes {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Processes")
+    }
+}
+
+impl Processes {
+    pub(crate) fn tracker(&self) -> MutexGuard<'_, Tracker> {
+        self.0
+            .tracker
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn tokens(&self) -> MutexGuard<'_, HashMap<u64, SpaceId>> {
+        self.0.tokens.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Starts to record every fork, exec and mapping. When one of the descriptors is readable,
+    /// call [`Self::catch_up`]; they stay open as long as any handle lives. `all` says that any
+    /// process may be asked about, and not mainly those given to [`Self::follow`].
+    pub fn watch(&self, all: bool) -> io::Result<Vec<RawFd>> {
+        let sideband = sideband::Sideband::open()?;
+        let mut tracker = self.tracker();
+        tracker.follows_all = all;
+        Ok(tracker.sideband.insert(sideband).descriptors())
+    }
+
+    /// Takes in the changes so far. Returns the processes in which an address that was asked about
+    /// may since have changed its meaning, other than by exec.
+    pub fn catch_up(&self) -> Vec<u32> {
+        let mut tracker = self.tracker();
+        tracker.catch_up();
+        std::mem::take(&mut tracker.remapped)
+    }
+
+    /// Reads a running process now, so that it and its children can be named after they exit.
+    pub fn follow(&self, pid: u32) {
+        self.tracker().follow(pid);
+    }
+
+    /// The space that a process had at a time on the monotonic clock. It is kept for good.
+    pub fn space_at(&self, pid: u32, nanoseconds: u64) -> SpaceId {
+        let mut tracker = self.tracker();
+        tracker.catch_up();
+        tracker.retain(pid, nanoseconds)
+    }
+
+    pub fn space_now(&self, pid: u32) -> SpaceId {
+        self.space_at(pid, u64::MAX)
+    }
+
+    /// Records an event source's own name for a space, any of whose addresses may be named later.
+    /// The token's low half is the pid.
+    pub fn define_token(&self, token: u64, space: SpaceId) {
+        self.tracker().open_files(space);
+        self.tokens().entry(token).or_insert(space);
+    }
+
+    /// Gives a way to make the event source define the tokens that it has handed out so far.
+    pub fn on_unknown_token(&self, flush: impl Fn() + Send + Sync + 'static) {
+        let _ = self.0.flush.set(Box::new(flush));
+    }
+
+    /// The space that a token names. One that was never defined names the process as it is now.
+    pub fn space_of_token(&self, token: u64) -> SpaceId {
+        let known = || self.tokens().get(&token).copied();
+        let flushed = || {
+            self.0.flush.get()?();
+            known()
+        };
+        known().or_else(flushed).unwrap_or_else(|| {
+            let space = self.space_now(token as u32);
+            self.define_token(token, space);
+            space
+        })
+    }
+}
+
+/// The processes that /proc lists now.
+pub fn running() -> Vec<u32> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect()
+}

@@ -1,0 +1,176 @@
+//! Reaching the files of a process, while it lives and after.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+
+use foldhash::HashMap;
+
+use super::space::{MappedFile, Mapping};
+use crate::elf::Elf;
+use crate::file::{Root, open_regular};
+use crate::module::Module;
+
+/// Each takes a descriptor. Past this, only living processes in further containers are named.
+const MOST_ROOTS: usize = 256;
+
+/// Where a process stands, in its own eyes.
+#[derive(Debug, Default)]
+pub struct Origin {
+    pub root: Root,
+    uid: u32,
+    /// Its pid on our side, and in its own namespace.
+    pids: (u32, u32),
+}
+
+impl Origin {
+    /// The list of its compiled code that a runtime writes for perf. /tmp is open to all, so the
+    /// file must be the process's own.
+    pub fn open_perf_map(&self, pid: u32) -> Option<File> {
+        // An origin that was inherited knows the parent's inner pid, and not this one's.
+        let inner = if self.pids.0 == pid { self.pids.1 } else { pid };
+        let file = self
+            .root
+            .open_direct(Path::new(&format!("/tmp/perf-{inner}.map")))
+            .ok()?;
+        let status = file.metadata().ok()?;
+        let public_from_root = status.uid() == 0 && status.mode() & 0o004 != 0;
+        (status.uid() == self.uid || public_from_root).then_some(file)
+    }
+}
+
+/// Device, inode, size and time of the last write.
+type Version = (u64, u64, u64, i64, i64);
+
+/// Shares one handle among all the processes that have a root or a file in common.
+#[derive(Default)]
+pub struct Files {
+    roots: HashMap<(u64, u64), Root>,
+    modules: HashMap<Version, Weak<Module>>,
+    /// The last module seen under each name, for a file that is gone by the time we look.
+    by_name: HashMap<(PathBuf, u64), Weak<Module>>,
+    vdso: Option<Arc<Module>>,
+}
+
+impl Files {
+    /// `None` once the process has exited.
+    pub fn origin(&mut self, pid: u32) -> Option<Origin> {
+        let mut root = Root::of_process(pid).ok()?;
+        if !root.is_ours() {
+            let identity = root.identity()?;
+            if self.roots.len() >= MOST_ROOTS && !self.roots.contains_key(&identity) {
+                return None;
+            }
+            root = self.roots.entry(identity).or_insert(root).clone();
+        }
+        let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+        let last_number = |key: &[u8]| {
+            let line = status
+                .split(|&byte| byte == b'\n')
+                .find_map(|line| line.strip_prefix(key))?;
+            str::from_utf8(line)
+                .ok()?
+                .split_whitespace()
+                .last()?
+                .parse()
+                .ok()
+        };
+        let pids = (pid, last_number(b"NSpid:").unwrap_or(pid));
+        Some(Origin {
+            root,
+            uid: last_number(b"Uid:")?,
+            pids,
+        })
+    }
+
+    pub fn module(
+        &mut self,
+        pid: u32,
+        origin: Option<&Origin>,
+        mapping: &Mapping,
+    ) -> Option<Arc<Module>> {
+        let file = mapping.file.as_ref()?;
+        let open = || match file.inode {
+            // A 32-bit process has another vDSO.
+            0 if mapping.start <= u32::MAX.into() => None,
+            0 => {
+                self.vdso = self.vdso.take().or_else(|| Module::vdso().map(Arc::new));
+                self.vdso.clone()
+            }
+            _ => self.open(
+                pid,
+                origin.map(|origin| origin.root.clone()).unwrap_or_default(),
+                mapping,
+                file,
+            ),
+        };
+        file.module.get_or_init(open).clone()
+    }
+
+    fn open(
+        &mut self,
+        pid: u32,
+        root: Root,
+        mapping: &Mapping,
+        mapped: &MappedFile,
+    ) -> Option<Arc<Module>> {
+        // A path may have come to name another file. Devices are not compared: stat reports other
+        // numbers than mappings do on btrfs and overlayfs.
+        let is_mapped = |file: &File| {
+            file.metadata()
+                .is_ok_and(|status| status.ino() == mapped.inode)
+        };
+        let by_path = |root: &Root| {
+            Some((
+                root.open(&mapped.path).ok().filter(is_mapped)?,
+                root.clone(),
+            ))
+        };
+        let by_link = |link: String| {
+            let same_path = || fs::read_link(&link).is_ok_and(|path| path == mapped.path);
+            let file = open_regular(Path::new(&link))
+                .ok()
+                .filter(|file| is_mapped(file) || same_path())?;
+            Some((file, root.clone()))
+        };
+        let found = by_path(&root)
+            .or_else(|| {
+                by_link(format!(
+                    "/proc/{pid}/map_files/{:x}-{:x}",
+                    mapping.start, mapping.end
+                ))
+            })
+            .or_else(|| by_link(format!("/proc/{pid}/exe")))
+            .or_else(|| by_path(&Root::default()));
+        let name = (mapped.path.clone(), mapped.inode);
+        let Some((file, root)) = found else {
+            return self.by_name.get(&name)?.upgrade();
+        };
+        let status = file.metadata().ok()?;
+        let version = (
+            status.dev(),
+            status.ino(),
+            status.size(),
+            status.mtime(),
+            status.mtime_nsec(),
+        );
+        let module = match self.modules.get(&version).and_then(Weak::upgrade) {
+            Some(module) => module,
+            None => Arc::new(Module::new(
+                Elf::from_file(&file).ok()?,
+                root,
+                mapped.path.clone(),
+            )),
+        };
+        self.modules.insert(version, Arc::downgrade(&module));
+        self.by_name.insert(name, Arc::downgrade(&module));
+        Some(module)
+    }
+
+    pub fn forget_unused(&mut self) {
+        self.modules.retain(|_, module| module.strong_count() > 0);
+        self.by_name.retain(|_, module| module.strong_count() > 0);
+        self.roots.retain(|_, root| root.is_shared());
+    }
+}

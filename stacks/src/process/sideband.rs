@@ -1,0 +1,142 @@
+//! The kernel's reports of each fork, exec, exit and executable mapping, through perf events.
+//!
+//! They are written as the change happens, so they describe a process however short its life.
+
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+
+use perf_event::events::Software;
+use perf_event::{Builder, Clock, SampleFlag, Sampler};
+
+use crate::maps::{self, MapsEntry};
+
+/// For each CPU: the reports of about 200 processes.
+const RING_BYTES: usize = 256 << 10;
+
+const RECORD_LOST: u32 = 2;
+const RECORD_COMM: u32 = 3;
+const RECORD_EXIT: u32 = 4;
+const RECORD_FORK: u32 = 7;
+const RECORD_MMAP2: u32 = 10;
+const MISC_COMM_EXEC: u16 = 1 << 13;
+
+#[derive(Debug)]
+pub struct Report {
+    /// Nanoseconds on the monotonic clock.
+    pub time: u64,
+    pub pid: u32,
+    pub change: Change,
+}
+
+#[derive(Debug)]
+pub enum Change {
+    Forked {
+        parent: u32,
+    },
+    Executed,
+    Mapped(MapsEntry),
+    Exited,
+    /// Some reports, of any processes, were dropped.
+    Lost,
+}
+
+pub struct Sideband {
+    rings: Vec<Sampler>,
+}
+
+impl Sideband {
+    /// Reports on every process.
+    pub fn open() -> io::Result<Self> {
+        let mut builder = Builder::new(Software::DUMMY);
+        builder
+            .any_pid()
+            .enabled(true)
+            .clockid(Clock::MONOTONIC)
+            .wakeup_watermark(1);
+        builder
+            .mmap(true)
+            .mmap2(true)
+            .comm(true)
+            .comm_exec(true)
+            .task(true);
+        builder.sample(SampleFlag::TIME).sample_id_all(true);
+        let online = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
+        let last = online
+            .trim()
+            .rsplit([',', '-'])
+            .next()
+            .and_then(|last| last.parse().ok());
+        let last = last.unwrap_or_else(|| {
+            std::thread::available_parallelism().map_or(0, |count| count.get() - 1)
+        });
+        let mut rings = Vec::new();
+        for cpu in 0..=last {
+            match builder.one_cpu(cpu).build() {
+                Ok(counter) => rings.push(counter.sampled(RING_BYTES)?),
+                Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {} // Offline.
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Self { rings })
+    }
+
+    pub fn descriptors(&self) -> Vec<RawFd> {
+        self.rings.iter().map(AsRawFd::as_raw_fd).collect()
+    }
+
+    /// All that is waiting, oldest first.
+    pub fn drain(&mut self) -> Vec<Report> {
+        /// A process can move to a ring that was just read and back, so the rings are read again
+        /// until they are quiet.
+        const MOST_PASSES: usize = 4;
+        let mut reports = Vec::new();
+        for _ in 0..MOST_PASSES {
+            let before = reports.len();
+            for ring in &mut self.rings {
+                while let Some(record) = ring.next_record() {
+                    reports.extend(parse(record.ty(), record.misc(), &record.to_contiguous()));
+                }
+            }
+            if reports.len() == before {
+                break;
+            }
+        }
+        reports.sort_by_key(|report| report.time);
+        reports
+    }
+}
+
+fn parse(kind: u32, misc: u16, body: &[u8]) -> Option<Report> {
+    let (body, time) = body.split_last_chunk()?;
+    let half = |offset| Some(u32::from_ne_bytes(*body.get(offset..)?.first_chunk()?));
+    let word = |offset| Some(u64::from_ne_bytes(*body.get(offset..)?.first_chunk()?));
+    let pid = half(0)?;
+    let change = match kind {
+        RECORD_LOST => Change::Lost,
+        // 0 is any process outside our pid namespace.
+        _ if pid == 0 => return None,
+        RECORD_COMM if misc & MISC_COMM_EXEC != 0 => Change::Executed,
+        RECORD_FORK if pid == half(8)? => Change::Forked { parent: half(4)? },
+        RECORD_EXIT if pid == half(8)? => Change::Exited,
+        RECORD_MMAP2 => {
+            let (path, deleted) =
+                maps::parse_path(body.get(64..)?.split(|&byte| byte == 0).next()?);
+            Change::Mapped(MapsEntry {
+                start: word(8)?,
+                end: word(8)?.checked_add(word(16)?)?,
+                executable: true,
+                file_offset: word(24)?,
+                device: (half(32)?, half(36)?),
+                inode: word(40)?,
+                path,
+                deleted,
+            })
+        }
+        _ => return None,
+    };
+    Some(Report {
+        time: u64::from_ne_bytes(*time),
+        pid,
+        change,
+    })
+}

@@ -1,0 +1,367 @@
+//! The history of every process's address spaces.
+//!
+//! A process that starts while we watch is known from the kernel's reports alone. An older one is
+//! read from /proc, once. Each pid has a list of spaces with the time at which each began, so a
+//! sample that is handled late still meets the mappings of its own moment.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+use super::origin::Files;
+use super::sideband::{Change, Report, Sideband};
+use super::space::{Mapping, Space, SpaceId};
+use super::{Code, Place};
+use crate::maps;
+
+/// Nanoseconds for which a space that has ended is kept, for samples that are still on their way.
+const GRACE: u64 = 5_000_000_000;
+/// The least time between two looks at /proc or /tmp for one space.
+const RETRY_AFTER: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+struct History {
+    /// With the time at which each began, oldest first. Never empty.
+    spaces: Vec<(u64, SpaceId)>,
+    exited_at: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Tracker {
+    pub sideband: Option<Sideband>,
+    /// Follow every process, and not just those marked.
+    pub follows_all: bool,
+    /// Processes in which a retained space has ended because code was replaced.
+    pub remapped: Vec<u32>,
+    histories: HashMap<u32, History>,
+    spaces: HashMap<SpaceId, Space>,
+    files: Files,
+    created: u64,
+    collected_at: u64,
+}
+
+impl Tracker {
+    /// Applies the reports that are waiting.
+    pub fn catch_up(&mut self) {
+        let reports = self
+            .sideband
+            .as_mut()
+            .map(Sideband::drain)
+            .unwrap_or_default();
+        let Some(now) = reports.last().map(|report| report.time) else {
+            return;
+        };
+        reports.into_iter().for_each(|report| self.apply(report));
+        if now > self.collected_at + GRACE {
+            self.collected_at = now;
+            self.forget_before(now.saturating_sub(GRACE));
+        }
+    }
+
+    fn apply(&mut self, Report { time, pid, change }: Report) {
+        match change {
+            Change::Forked { parent } => {
+                let parent = self.current(parent);
+                let space = Space {
+                    parent: Some(parent),
+                    ..self.successor(parent)
+                };
+                self.begin(
+                    pid,
+                    time,
+                    Space {
+                        opens_files: false,
+                        perf_map: None,
+                        ..space
+                    },
+                );
+            }
+            Change::Executed => {
+                let old = self.current(pid);
+                let Space {
+                    followed, parent, ..
+                } = self.spaces[&old];
+                let origin = self.spaces[&old].origin.clone();
+                let id = self.begin(
+                    pid,
+                    time,
+                    Space {
+                        complete: true,
+                        followed,
+                        parent,
+                        origin,
+                        ..Space::default()
+                    },
+                );
+                if followed {
+                    self.locate(id);
+                }
+            }
+            Change::Mapped(entry) => self.map(pid, time, entry.into()),
+            Change::Exited => {
+                if let Some(history) = self.histories.get_mut(&pid) {
+                    history.exited_at = Some(time);
+                }
+            }
+            Change::Lost => self
+                .spaces
+                .values_mut()
+                .for_each(|space| space.complete = false),
+        }
+    }
+
+    fn map(&mut self, pid: u32, time: u64, mapping: Mapping) {
+        let mut id = self.current(pid);
+        if self.spaces[&id].conflicts_with(&mapping) {
+            if self.spaces[&id].retained {
+                self.remapped.push(pid);
+            }
+            id = self.begin(pid, time, self.successor(id));
+        }
+        let (space, start) = (self.space(id), mapping.start);
+        // The program itself comes first, and is the file most likely to be deleted soon.
+        let urgent = space.opens_files || (space.followed && space.mappings.is_empty());
+        space.insert(mapping);
+        if urgent {
+            self.code(id, start);
+        }
+    }
+
+    fn successor(&self, id: SpaceId) -> Space {
+        Space {
+            retained: false,
+            read_at: None,
+            ..self.spaces[&id].clone()
+        }
+    }
+
+    fn begin(&mut self, pid: u32, time: u64, space: Space) -> SpaceId {
+        self.created += 1;
+        let id = SpaceId(self.created << 32 | u64::from(pid));
+        self.spaces.insert(id, space);
+        let history = self.histories.entry(pid).or_default();
+        history.spaces.push((time, id));
+        history.exited_at = None;
+        id
+    }
+
+    fn space(&mut self, id: SpaceId) -> &mut Space {
+        self.spaces.entry(id).or_default()
+    }
+
+    fn current(&mut self, pid: u32) -> SpaceId {
+        self.at(pid, u64::MAX)
+    }
+
+    fn at(&mut self, pid: u32, time: u64) -> SpaceId {
+        let spaces = self
+            .histories
+            .get(&pid)
+            .map_or(&[][..], |history| &history.spaces);
+        let begun = spaces.partition_point(|&(since, _)| since <= time);
+        match spaces.get(begun.saturating_sub(1)) {
+            Some(&(_, id)) => id,
+            None => self.begin(
+                pid,
+                0,
+                Space {
+                    followed: self.follows_all,
+                    ..Space::default()
+                },
+            ),
+        }
+    }
+
+    fn is_current(&self, id: SpaceId) -> bool {
+        let last = self
+            .histories
+            .get(&id.pid())
+            .and_then(|history| history.spaces.last());
+        last.is_some_and(|&(_, last)| last == id)
+    }
+
+    fn forget_before(&mut self, time: u64) {
+        let spaces = &mut self.spaces;
+        self.histories.retain(|_, history| {
+            let ends = history
+                .spaces
+                .iter()
+                .skip(1)
+                .map(|&(since, _)| since)
+                .chain(history.exited_at);
+            let ended = ends.take_while(|&end| end < time).count();
+            for (_, id) in history.spaces.drain(..ended) {
+                if spaces.get(&id).is_some_and(|space| !space.retained) {
+                    spaces.remove(&id);
+                }
+            }
+            !history.spaces.is_empty()
+        });
+        self.files.forget_unused();
+    }
+
+    /// Reads a process that is already running, so that it can be named even if it exits.
+    pub fn follow(&mut self, pid: u32) {
+        let id = self.current(pid);
+        self.space(id).followed = true;
+        self.complete(id);
+        if let Some(start) = self.space(id).mappings.first().map(|mapping| mapping.start) {
+            self.code(id, start);
+        }
+    }
+
+    /// The space that the process had at `time`, which is kept from now on.
+    pub fn retain(&mut self, pid: u32, time: u64) -> SpaceId {
+        let id = self.at(pid, time);
+        self.complete(id);
+        if !std::mem::replace(&mut self.space(id).retained, true) {
+            self.locate(id);
+            if !self.is_current(id) {
+                // Code may have been replaced before anybody cared.
+                self.remapped.push(pid);
+            }
+        }
+        id
+    }
+
+    pub fn open_files(&mut self, id: SpaceId) {
+        let space = self.space(id);
+        space.opens_files = true;
+        let starts: Vec<_> = space.mappings.iter().map(|mapping| mapping.start).collect();
+        for start in starts {
+            self.code(id, start);
+        }
+    }
+
+    /// Finds the process's root, or failing that its parent's.
+    fn locate(&mut self, id: SpaceId) {
+        let living = |tracker: &mut Self, id: SpaceId| {
+            tracker
+                .is_current(id)
+                .then(|| tracker.files.origin(id.pid()))?
+        };
+        let origin = living(self, id).or_else(|| {
+            let space = self.space(id);
+            let parent = space.parent.filter(|_| space.origin.is_none())?;
+            living(self, parent)
+        });
+        if let Some(origin) = origin {
+            self.space(id).origin = Some(Arc::new(origin));
+        }
+    }
+
+    fn complete(&mut self, id: SpaceId) {
+        if self.space(id).complete || self.read_proc(id) {
+            return;
+        }
+        // It is gone, but a fork changes little.
+        let Some(parent) = self
+            .space(id)
+            .parent
+            .filter(|parent| self.spaces.contains_key(parent))
+        else {
+            return;
+        };
+        if self.space(parent).complete || self.read_proc(parent) {
+            for mapping in self.space(parent).mappings.clone() {
+                if !self.space(id).conflicts_with(&mapping) {
+                    self.space(id).insert(mapping);
+                }
+            }
+            self.space(id).complete = true;
+        }
+    }
+
+    fn read_proc(&mut self, id: SpaceId) -> bool {
+        if !self.is_current(id) || !is_due(&mut self.space(id).read_at) {
+            return false;
+        }
+        let entries = maps::read(id.pid()).unwrap_or_default();
+        // What was read belongs to a later space if the process has just called exec.
+        self.catch_up();
+        if entries.is_empty() || !self.is_current(id) {
+            return false;
+        }
+        let space = self.space(id);
+        entries
+            .into_iter()
+            .filter(|entry| entry.executable)
+            .for_each(|entry| space.insert(entry.into()));
+        space.complete = true;
+        self.locate(id);
+        true
+    }
+
+    /// What is mapped at an address.
+    pub fn code(&mut self, id: SpaceId, address: u64) -> Option<Code> {
+        // The kernel does not report code that is moved by mremap.
+        if self.spaces.get(&id)?.find(address).is_none() {
+            self.read_proc(id);
+        }
+        let space = self.spaces.get(&id)?;
+        let code = describe(&mut self.files, id, space, space.find(address)?, address);
+        if code.place.is_none() {
+            self.perf_map(id);
+        }
+        Some(code)
+    }
+
+    /// The files that an address outside all code may be data of.
+    pub fn data(&mut self, id: SpaceId, address: u64) -> Vec<Code> {
+        let Some(space) = self.spaces.get(&id) else {
+            return Vec::new();
+        };
+        let neighbours = space.neighbours(address).iter();
+        neighbours
+            .map(|mapping| describe(&mut self.files, id, space, mapping, address))
+            .collect()
+    }
+
+    pub fn perf_map(&mut self, id: SpaceId) -> Option<Arc<File>> {
+        let space = self.spaces.get_mut(&id)?;
+        if space.perf_map.is_none() && is_due(&mut space.perf_map_sought_at) {
+            space.perf_map = space.origin.as_ref()?.open_perf_map(id.pid()).map(Arc::new);
+        }
+        space.perf_map.clone()
+    }
+
+    /// As [`Self::perf_map`], however recently it was last looked for.
+    pub fn perf_map_now(&mut self, id: SpaceId) -> Option<Arc<File>> {
+        self.spaces.get_mut(&id)?.perf_map_sought_at = None;
+        self.perf_map(id)
+    }
+}
+
+fn describe(
+    files: &mut Files,
+    id: SpaceId,
+    space: &Space,
+    mapping: &Mapping,
+    address: u64,
+) -> Code {
+    let file_offset = mapping.offset_of(address);
+    let place = files
+        .module(id.pid(), space.origin.as_deref(), mapping)
+        .and_then(|module| {
+            let delta = module.link_delta(mapping.file_offset, mapping.end - mapping.start)?;
+            Some(Place {
+                address: file_offset.wrapping_add(delta),
+                module,
+            })
+        });
+    Code {
+        file: mapping.file.clone(),
+        file_offset,
+        place,
+    }
+}
+
+fn is_due(last: &mut Option<Instant>) -> bool {
+    let due = last.is_none_or(|last| last.elapsed() >= RETRY_AFTER);
+    if due {
+        *last = Some(Instant::now());
+    }
+    due
+}

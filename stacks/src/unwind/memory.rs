@@ -1,0 +1,60 @@
+//! What the unwinder reads: a thread's registers and its stack.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use super::arch::{FRAME_POINTER, IN_PT_REGS, REGISTER_COUNT, RETURN_ADDRESS, STACK_POINTER};
+
+/// A thread's registers in user mode, by their DWARF numbers.
+#[derive(Debug, Clone, Copy)]
+pub struct Registers(pub(super) [Option<u64>; REGISTER_COUNT]);
+
+impl Registers {
+    /// Enough for nearly all code.
+    pub fn new(ip: u64, sp: u64, frame_pointer: Option<u64>) -> Self {
+        let mut registers = [None; REGISTER_COUNT];
+        registers[RETURN_ADDRESS] = Some(ip);
+        registers[STACK_POINTER] = Some(sp);
+        registers[FRAME_POINTER] = frame_pointer;
+        Self(registers)
+    }
+
+    /// From the words of the kernel's `struct pt_regs`.
+    pub fn from_kernel(words: &[u64]) -> Self {
+        Self(IN_PT_REGS.map(|index| words.get(index).copied()))
+    }
+}
+
+pub trait Memory {
+    fn word(&self, address: u64) -> Option<u64>;
+}
+
+/// Pieces of a stack that were copied, each with its address.
+impl Memory for [(u64, &[u8])] {
+    fn word(&self, address: u64) -> Option<u64> {
+        self.iter().find_map(|(start, bytes)| {
+            let word = bytes
+                .get(address.checked_sub(*start)? as usize..)?
+                .first_chunk()?;
+            Some(u64::from_ne_bytes(*word))
+        })
+    }
+}
+
+/// The memory of a living process. It suits a thread that is asleep.
+pub struct ProcessMemory(File);
+
+impl ProcessMemory {
+    pub fn open(pid: u32) -> io::Result<Self> {
+        File::open(format!("/proc/{pid}/mem")).map(Self)
+    }
+}
+
+impl Memory for ProcessMemory {
+    fn word(&self, address: u64) -> Option<u64> {
+        let mut word = [0; 8];
+        self.0.read_exact_at(&mut word, address).ok()?;
+        Some(u64::from_ne_bytes(word))
+    }
+}

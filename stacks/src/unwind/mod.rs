@@ -1,0 +1,167 @@
+//! From a thread's registers and stack to its return addresses.
+//!
+//! Each frame is left by the best rule known for its code: a signal frame's layout, Go's table,
+//! call frame information, and for code with none of those the frame pointer.
+
+#[cfg(target_arch = "x86_64")]
+#[path = "x86_64.rs"]
+pub(crate) mod arch;
+mod cursor;
+mod memory;
+mod rule;
+mod tables;
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::process::{Processes, SpaceId};
+use crate::trace::{End, Location, Trace};
+pub use arch::RED_ZONE;
+use cursor::{Cursor, Stuck};
+pub use memory::{Memory, ProcessMemory, Registers};
+use rule::Rule;
+pub(crate) use tables::FrameTables;
+
+/// A deeper stack is cut.
+pub const MOST_FRAMES: usize = 8192;
+/// The cache is emptied when it holds this many.
+const MOST_RULES: usize = 1 << 16;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// By its place in the kernel's `struct pt_regs`, in words.
+    Register(usize),
+    Memory(u64),
+}
+
+/// A word on which the outcome of unwinding depended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Witness {
+    pub source: Source,
+    pub value: u64,
+    /// A return address. Any other witness points into a stack.
+    pub is_code: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Unwound {
+    pub trace: Trace,
+    /// In the order of use. Any stack in this space with the same instruction pointer, and the
+    /// same witnesses relative to its stack pointer, gives the same trace. `None` if the trace was
+    /// cut for want of memory to read.
+    pub witnesses: Option<Vec<Witness>>,
+}
+
+pub struct Unwinder {
+    processes: Processes,
+    /// By module, address as linked, and whether it is a return address.
+    rules: HashMap<(u64, u64, bool), Arc<Rule>>,
+    chained: Arc<Rule>,
+}
+
+impl Unwinder {
+    pub fn new(processes: Processes) -> Self {
+        Self {
+            processes,
+            rules: HashMap::default(),
+            chained: Arc::new(arch::chained_frame()),
+        }
+    }
+
+    /// The stack of a thread of `pid` that is asleep with these registers.
+    pub fn unwind_sleeping(&mut self, pid: u32, registers: &Registers) -> std::io::Result<Trace> {
+        let memory = ProcessMemory::open(pid)?;
+        Ok(self
+            .unwind(self.processes.space_now(pid), registers, &memory, None)
+            .trace)
+    }
+
+    /// A stack that reaches `limit` counts as whole.
+    pub fn unwind<M: Memory + ?Sized>(
+        &mut self,
+        space: SpaceId,
+        registers: &Registers,
+        memory: &M,
+        limit: Option<usize>,
+    ) -> Unwound {
+        let mut cursor = Cursor::new(registers, memory);
+        let mut locations = Vec::new();
+        let outcome = self.walk(space, &mut cursor, limit, &mut locations);
+        let end = if outcome.is_ok() {
+            End::Whole
+        } else {
+            End::Cut
+        };
+        Unwound {
+            trace: Trace {
+                space: Some(space),
+                locations,
+                end,
+            },
+            witnesses: (outcome != Err(Stuck::Unavailable)).then_some(cursor.witnesses),
+        }
+    }
+
+    fn walk<M: Memory + ?Sized>(
+        &mut self,
+        space: SpaceId,
+        cursor: &mut Cursor<'_, M>,
+        limit: Option<usize>,
+        locations: &mut Vec<Location>,
+    ) -> Result<(), Stuck> {
+        let mut location = Location::at(cursor.register(arch::RETURN_ADDRESS)?);
+        while limit != Some(0) && locations.len() < MOST_FRAMES {
+            let Some(rule) = self.rule(space, location) else {
+                // The instruction pointer is a fact, but a return address outside all code is junk.
+                locations.extend(locations.is_empty().then_some(location));
+                return Err(Stuck::Unavailable);
+            };
+            // A handler returns to the first instruction of the code that ends it.
+            location.is_return &= !rule.is_signal;
+            locations.push(location);
+            if rule.is_outermost() || Some(locations.len()) == limit {
+                return Ok(());
+            }
+            location = Location {
+                address: cursor.step(&rule)?,
+                is_return: !rule.is_signal,
+            };
+            if location.address == 0 {
+                // Libraries of coroutines and threads end a stack this way.
+                return if Arc::ptr_eq(&rule, &self.chained) {
+                    Err(Stuck::BadRule)
+                } else {
+                    Ok(())
+                };
+            }
+        }
+        if limit == Some(0) {
+            Ok(())
+        } else {
+            Err(Stuck::BadRule)
+        }
+    }
+
+    /// `None` if the address is not in code.
+    fn rule(&mut self, space: SpaceId, location: Location) -> Option<Arc<Rule>> {
+        let code = self
+            .processes
+            .tracker()
+            .code(space, location.instruction())?;
+        let Some(place) = code.place else {
+            return Some(self.chained.clone());
+        };
+        if self.rules.len() >= MOST_RULES {
+            self.rules.clear();
+        }
+        let rule = self
+            .rules
+            .entry((place.module.id, place.address, location.is_return))
+            .or_insert_with(|| {
+                Rule::find(&place.module, place.address, location.is_return)
+                    .map_or_else(|| self.chained.clone(), Arc::new)
+            });
+        Some(rule.clone())
+    }
+}

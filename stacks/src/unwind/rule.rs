@@ -1,0 +1,80 @@
+//! How to get from a function's registers to its caller's.
+
+use super::arch::{self, RETURN_ADDRESS};
+use crate::file::Bytes;
+use crate::module::Module;
+
+#[derive(Debug, Clone)]
+pub enum Address {
+    Register(usize, i64),
+    /// Relative to [`Rule::frame`].
+    Frame(i64),
+    /// A DWARF expression.
+    Computed(Bytes),
+}
+
+/// Where the caller's value of a register is.
+#[derive(Debug, Clone)]
+pub enum Saved {
+    Nowhere,
+    At(Address),
+    Is(Address),
+    InRegister(usize),
+}
+
+#[derive(Debug, Clone)]
+pub struct Rule {
+    /// The caller's stack pointer, unless `saved` has that.
+    pub frame: Address,
+    /// Other registers keep their values.
+    pub saved: Vec<(usize, Saved)>,
+    /// The "caller" was interrupted, and made no call.
+    pub is_signal: bool,
+}
+
+impl Rule {
+    pub fn new(frame: Address, saved: Vec<(usize, Saved)>) -> Self {
+        Self {
+            frame,
+            saved,
+            is_signal: false,
+        }
+    }
+
+    fn outermost() -> Self {
+        Self::new(Address::Frame(0), vec![(RETURN_ADDRESS, Saved::Nowhere)])
+    }
+
+    pub fn is_outermost(&self) -> bool {
+        self.saved
+            .iter()
+            .any(|saved| matches!(saved, (RETURN_ADDRESS, Saved::Nowhere)))
+    }
+
+    /// For the instruction at an address as linked. `None` leaves only the frame pointer to try.
+    pub fn find(module: &Module, instruction: u64, is_return: bool) -> Option<Self> {
+        let address = instruction.wrapping_add(is_return.into());
+        let code_at = |address| module.code_at(address);
+        arch::signal_frame(code_at, address)
+            .or_else(|| Self::in_go(module, instruction))
+            .or_else(|| module.frame_tables().rule(instruction))
+            .or_else(|| {
+                module
+                    .frame_tables()
+                    .is_start_up(instruction)
+                    .then(Self::outermost)
+            })
+            .or_else(|| (!is_return).then(|| arch::frame_by_instruction(code_at, address))?)
+    }
+
+    fn in_go(module: &Module, instruction: u64) -> Option<Self> {
+        let function = module.go()?.find(instruction)?;
+        Some(if function.is_outermost() {
+            Self::outermost()
+        } else if function.switches_stack() && instruction != function.address {
+            arch::chained_frame()
+        } else {
+            arch::sized_frame(function.frame_size(instruction)? as i64)
+        })
+    }
+}

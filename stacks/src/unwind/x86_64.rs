@@ -1,0 +1,90 @@
+//! What the unwinder knows about x86-64.
+
+use super::rule::{Address, Rule, Saved};
+
+/// DWARF's numbers. The return address is a register of its own, after the general ones.
+pub const FRAME_POINTER: usize = 6;
+pub const STACK_POINTER: usize = 7;
+pub const RETURN_ADDRESS: usize = 16;
+pub const REGISTER_COUNT: usize = 17;
+
+/// Bytes below the stack pointer that a function may use.
+pub const RED_ZONE: u64 = 128;
+
+/// Each register's place in the kernel's `struct pt_regs`, in words.
+pub const IN_PT_REGS: [usize; REGISTER_COUNT] =
+    [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16];
+/// Each register's place in `ucontext_t`, in words.
+const IN_UCONTEXT: [i64; REGISTER_COUNT] = [
+    18, 17, 19, 16, 14, 13, 15, 20, 5, 6, 7, 8, 9, 10, 11, 12, 21,
+];
+
+/// `mov $15, %rax; syscall`, to which a signal handler returns.
+const SIGNAL_RETURN: &[u8] = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
+const END_BRANCH: &[u8] = b"\xf3\x0f\x1e\xfa";
+
+/// A frame whose return address is `size` bytes above the stack pointer, with the caller's frame
+/// pointer just below it, if anything is.
+pub fn sized_frame(size: i64) -> Rule {
+    let mut saved = vec![(RETURN_ADDRESS, Saved::At(Address::Frame(-8)))];
+    if size > 0 {
+        saved.push((FRAME_POINTER, Saved::At(Address::Frame(-16))));
+    }
+    Rule::new(Address::Register(STACK_POINTER, size + 8), saved)
+}
+
+/// A frame in a chain of frame pointers.
+pub fn chained_frame() -> Rule {
+    Rule {
+        frame: Address::Register(FRAME_POINTER, 16),
+        ..sized_frame(8)
+    }
+}
+
+/// The kernel's signal frame, if the instruction at `address` is in the code that returns from a
+/// handler. Not every C library describes that code.
+pub fn signal_frame<'a>(code_at: impl Fn(u64) -> &'a [u8], address: u64) -> Option<Rule> {
+    let starts_before = |back| code_at(address.wrapping_sub(back)).starts_with(SIGNAL_RETURN);
+    [0, 7, 9].into_iter().any(starts_before).then(|| {
+        let saved = IN_UCONTEXT
+            .iter()
+            .map(|word| Saved::At(Address::Register(STACK_POINTER, word * 8)));
+        let rule = Rule::new(
+            Address::Register(STACK_POINTER, 0),
+            saved.enumerate().collect(),
+        );
+        Rule {
+            is_signal: true,
+            ..rule
+        }
+    })
+}
+
+/// The rule for an interrupted instruction that no table describes, where the instruction shows
+/// that the frame pointer is still, or again, the caller's.
+pub fn frame_by_instruction<'a>(code_at: impl Fn(u64) -> &'a [u8], address: u64) -> Option<Rule> {
+    let before = |back| code_at(address.wrapping_sub(back));
+    let size = match code_at(address) {
+        code if code.starts_with(END_BRANCH) => 0,
+        // push %rbp; ret; a stub's jump through the GOT, plain or with a bounds prefix.
+        [0x55 | 0xc3, ..] | [0xff, 0x25, ..] | [0xf2, 0xff, 0x25, ..] => 0,
+        // mov %rsp, %rbp
+        [0x48, 0x89, 0xe5, ..] => 8,
+        // glibc's description of clone stops short of the system call.
+        [0x0f, 0x05, 0x48, 0x85, 0xc0, ..] => 0,
+        [0x48, 0x85, 0xc0, ..] if before(2).starts_with(b"\x0f\x05") => 0,
+        _ => return None,
+    };
+    Some(sized_frame(size))
+}
+
+/// The GOT slot that the PLT stub at `address` jumps through.
+pub fn stub_target(code: &[u8], address: u64) -> Option<u64> {
+    let jump = code.strip_prefix(END_BRANCH).unwrap_or(code);
+    let operand = jump
+        .strip_prefix(b"\xf2")
+        .unwrap_or(jump)
+        .strip_prefix(b"\xff\x25")?;
+    let next = address.wrapping_add((code.len() - operand.len() + 4) as u64);
+    Some(next.wrapping_add_signed(i32::from_le_bytes(*operand.first_chunk()?).into()))
+}
