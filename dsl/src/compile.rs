@@ -1,8 +1,10 @@
 //! The compiler's driver: a script in, a [`Program`] and diagnostics out.
 
+use crate::check::check;
 use crate::diagnostic::Diagnostic;
 use crate::host::Host;
 use crate::ir::Program;
+use crate::script::{Script, fill_pattern};
 use crate::source::{Source, Sources};
 
 /// Which of a script's probes run.
@@ -55,15 +57,38 @@ pub struct Compilation {
 }
 
 /// Compiles a script. Needs 64 MiB of stack for the deepest script that it accepts.
-pub fn compile(_script: Source, _options: &Options, _host: &dyn Host) -> Compilation {
-    todo!()
+pub fn compile(script: Source, options: &Options, host: &dyn Host) -> Compilation {
+    let mut compilation = compile_unoptimized(script, options, host);
+    if let Some(program) = &mut compilation.program {
+        crate::optimize::optimize(program);
+    }
+    compilation
+}
+
+/// As [`compile`], but leaves the IR as the checker wrote it.
+pub fn compile_unoptimized(script: Source, options: &Options, host: &dyn Host) -> Compilation {
+    let mut sources = Sources::default();
+    match Script::load(script, options, &mut sources, host) {
+        Ok(script) => check(&script, sources, options, host),
+        Err(error) => Compilation {
+            program: None,
+            diagnostics: vec![error],
+            sources,
+            named_options: Vec::new(),
+        },
+    }
 }
 
 /// The probes that a script names, unexpanded, for `-l`.
 pub fn probe_patterns(
-    _script: Source,
-    _options: &Options,
-    _sources: &mut Sources,
+    script: Source,
+    options: &Options,
+    sources: &mut Sources,
+    host: &dyn Host,
 ) -> Result<Vec<String>, Diagnostic> {
-    todo!()
+    let script = Script::load(script, options, sources, host)?;
+    let patterns = script.probes.iter().flat_map(|probe| &probe.patterns);
+    patterns
+        .map(|pattern| fill_pattern(pattern, &options.positional))
+        .collect()
 }

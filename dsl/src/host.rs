@@ -46,6 +46,11 @@ pub trait Host {
     /// wildcards included, with positional parameters filled in. Never empty.
     fn expand(&self, pattern: &str) -> Result<Vec<ProbePoint>, ProbeError>;
 
+    /// What `expand` had to warn about since the last call.
+    fn take_warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Asked only when a script uses arguments or a return value.
     fn signature(&self, _point: &ProbePoint) -> Result<Arc<Signature>, String> {
         Ok(Arc::default())

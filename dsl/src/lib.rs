@@ -18,6 +18,14 @@ pub mod record;
 pub mod source;
 pub mod types;
 
+mod builtins;
+mod check;
 mod compile;
+mod script;
+mod syntax;
 
-pub use compile::{Compilation, Mode, NamedOption, Options, compile, probe_patterns};
+pub use builtins::reference;
+pub use compile::{
+    Compilation, Mode, NamedOption, Options, compile, compile_unoptimized, probe_patterns,
+};
+pub use syntax::literal::parse_integer;

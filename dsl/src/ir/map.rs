@@ -48,8 +48,8 @@ pub enum MapValue {
     Histogram {
         bits: u8,
     },
-    /// Bucket 0 counts values below `min`, then comes a bucket for each step, then one for
-    /// `max` and above.
+    /// Bucket 0 counts values below `min`, then comes a bucket for each whole step, then one
+    /// for all above those.
     LinearHistogram {
         min: i64,
         max: i64,
@@ -107,6 +107,24 @@ pub enum Aggregation {
     Buckets(u32),
 }
 
+impl MapValue {
+    /// The function that makes such values.
+    pub(crate) fn function(&self) -> &'static str {
+        match self {
+            Self::Plain(_) => "",
+            Self::Count => "count",
+            Self::Sum { .. } => "sum",
+            Self::Min { .. } => "min",
+            Self::Max { .. } => "max",
+            Self::Average { .. } => "avg",
+            Self::Stats { .. } => "stats",
+            Self::Histogram { .. } => "hist",
+            Self::LinearHistogram { .. } => "lhist",
+            Self::Series(_) => "tseries",
+        }
+    }
+}
+
 impl Map {
     pub fn key_shapes(&self) -> Vec<Shape> {
         let mut shapes = self.key.as_ref().map(Type::shapes).unwrap_or_default();
@@ -131,7 +149,7 @@ impl Map {
                 Aggregation::Buckets(1 + ((65 - u32::from(bits)) << bits))
             }
             MapValue::LinearHistogram { min, max, step } => {
-                Aggregation::Buckets(max.abs_diff(min).div_ceil(step) as u32 + 2)
+                Aggregation::Buckets((max.abs_diff(min) / step) as u32 + 2)
             }
         })
     }

@@ -72,9 +72,7 @@ pub struct Program {
 impl Program {
     /// The text at `site`, then each macro call that led to it.
     pub fn spans(&self, site: SiteId) -> Vec<Span> {
-        let site_at = |id: SiteId| &self.sites[id.index()];
-        let chain = std::iter::successors(Some(site_at(site)), |s| s.expanded_from.map(site_at));
-        chain.map(|site| site.span).collect()
+        Site::chain(&self.sites, site).collect()
     }
 }
 
@@ -83,6 +81,15 @@ impl Program {
 pub struct Site {
     pub span: Span,
     pub expanded_from: Option<SiteId>,
+}
+
+impl Site {
+    pub(crate) fn chain(sites: &[Site], first: SiteId) -> impl Iterator<Item = Span> {
+        let site_at = |id: SiteId| &sites[id.index()];
+        let chain =
+            std::iter::successors(Some(site_at(first)), move |s| s.expanded_from.map(site_at));
+        chain.map(|site| site.span)
+    }
 }
 
 /// One body and the points that run it. The points are all of one kind.

@@ -56,7 +56,8 @@ pub enum Op {
     Stack { dst: Buf },
 
     // Maps. A map with no key has one entry, which may be absent like any other.
-    /// A missing key gives zeros. An aggregation gives one word: its sum, extreme or mean.
+    /// A missing key gives zeros. An aggregation gives one word: its sum, extreme or mean, or
+    /// anything for buckets.
     MapGet { map: MapId, key: Vec<Leaf>, value: Vec<Dest>, found: Option<Reg> },
     MapSet { map: MapId, key: Vec<Leaf>, value: Vec<Leaf> },
     /// `entry = entry op operand` on a one-word value, as one atomic step. A missing entry is 0.

@@ -1,0 +1,234 @@
+//! Probes: finding their points, and sorting the points into units that can share one body.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::macros::Frame;
+use super::{Checker, Result, Stop};
+use crate::compile::Mode;
+use crate::config::Leniency;
+use crate::diagnostic::{Diagnostic, Severity};
+use crate::ir::{self, BinaryOp, Op, Word};
+use crate::probe::{ProbeKind, ProbePoint, Signature, Target};
+use crate::script::fill_pattern;
+use crate::source::Span;
+use crate::syntax::ast::{ExprKind, Name, Probe, UnaryOperator};
+
+/// Points of one probe that are of one kind and in one file. Once the body turns out to use
+/// arguments, they also have one signature.
+#[derive(Clone, Default)]
+pub struct Unit {
+    pub id: usize,
+    probe: usize,
+    span: Span,
+    pub points: Rc<[ProbePoint]>,
+    pub signature: Option<std::result::Result<Arc<Signature>, String>>,
+}
+
+#[derive(Default)]
+pub struct Units {
+    list: Vec<Unit>,
+    last_id: usize,
+}
+
+impl Units {
+    fn next_id(&mut self) -> usize {
+        self.last_id += 1;
+        self.last_id
+    }
+}
+
+impl Checker<'_> {
+    fn enter(&mut self, unit: Unit) {
+        self.code.take_function();
+        self.code.position = ir::Site {
+            span: unit.span,
+            expanded_from: None,
+        };
+        self.unit = unit;
+        self.variables.live.clear();
+        self.frames = vec![Frame::default()];
+        self.frame = 0;
+    }
+
+    pub(super) fn units(&mut self) -> Result<Units> {
+        let mut units = Units::default();
+        self.enter(Unit::default());
+        for (index, probe) in self.script.probes.iter().enumerate() {
+            if self.is_switched_off(probe)? {
+                self.maps.may_lack_assignments = true;
+                continue;
+            }
+            let mut groups: Vec<(Span, Vec<ProbePoint>)> = Vec::new();
+            let mut positions = HashMap::default();
+            for (span, point) in self.points_of(probe) {
+                let file = if let Target::User(site) = &point.target {
+                    Some(site.path.clone())
+                } else {
+                    None
+                };
+                // The tracer fires such a probe once for each point.
+                let alone = point.kind.is_fired_by_tracer().then_some(groups.len());
+                let position = *positions
+                    .entry((point.kind, file, alone))
+                    .or_insert(groups.len());
+                if position == groups.len() {
+                    groups.push((span, Vec::new()));
+                }
+                groups[position].1.push(point);
+            }
+            for (span, points) in groups {
+                let unit = Unit {
+                    id: units.next_id(),
+                    probe: index,
+                    span,
+                    points: points.into(),
+                    signature: None,
+                };
+                units.list.push(unit);
+            }
+        }
+        if super::has_error(&self.walk.diagnostics) {
+            return Err(Stop::Pending(None));
+        }
+        Ok(units)
+    }
+
+    /// A predicate that is `comptime` and false removes its probe, whose points need not exist.
+    fn is_switched_off(&mut self, probe: &Probe) -> Result<bool> {
+        let Some(predicate) = &probe.predicate else {
+            return Ok(false);
+        };
+        if !matches!(predicate.kind, ExprKind::Unary(UnaryOperator::Comptime, _)) {
+            return Ok(false);
+        }
+        match self.unevaluated(|this| this.condition(predicate)) {
+            Err(stop @ Stop::Fatal(_)) => Err(stop),
+            result => Ok(matches!(result, Ok(Word::Imm(0)))),
+        }
+    }
+
+    /// Each point, with the name in the script that gave it.
+    fn points_of(&mut self, probe: &Probe) -> Vec<(Span, ProbePoint)> {
+        let mut points = Vec::new();
+        let mut earlier = HashSet::default();
+        for pattern in &probe.patterns {
+            let mut found = self.expand_pattern(pattern);
+            found.retain(|point| point.kind.is_fired_by_tracer() || !earlier.contains(&point.name));
+            earlier.extend(found.iter().map(|point| point.name.clone()));
+            points.extend(found.into_iter().map(|point| (pattern.span, point)));
+        }
+        if let ([], [first, ..], Some(last)) =
+            (&points[..], &probe.patterns[..], probe.patterns.last())
+        {
+            let span = first.span.to(last.span);
+            match self.script.config.missing_probes {
+                Leniency::Error if super::has_error(&self.walk.diagnostics) => {}
+                Leniency::Error => self.report(Diagnostic::error(span, "Probe has no valid attach points.")),
+                Leniency::Warn => self.report(Diagnostic::warning(
+                    span,
+                    "Probe has no valid attach points. It is being removed which may cause issues with program behavior.",
+                )),
+                Leniency::Ignore => {}
+            }
+        }
+        let mode = self.options.mode;
+        points.retain(|(_, point)| match point.kind {
+            ProbeKind::Test => mode == Mode::Test,
+            ProbeKind::Bench => mode == Mode::Bench,
+            _ => true,
+        });
+        self.maps.may_lack_assignments |= points.is_empty();
+        points
+    }
+
+    fn expand_pattern(&mut self, pattern: &Name) -> Vec<ProbePoint> {
+        let text = match fill_pattern(pattern, &self.options.positional) {
+            Ok(text) => text,
+            Err(error) => {
+                self.report(error);
+                return Vec::new();
+            }
+        };
+        let expanded = self.host.expand(&text);
+        for warning in self.host.take_warnings() {
+            self.report(Diagnostic::warning(pattern.span, warning));
+        }
+        expanded.unwrap_or_else(|error| {
+            let message = error.message.trim_end_matches('.');
+            let (severity, message) = match (error.missing, self.script.config.missing_probes) {
+                (false, _) => (Severity::Error, error.message.clone()),
+                (true, Leniency::Ignore) => return Vec::new(),
+                // A wildcard may match nothing, as long as the probe has other points.
+                (true, _) if text.contains('*') && error.hint.is_none() => return Vec::new(),
+                (true, Leniency::Warn) => (Severity::Warning, format!("{message}. Skipping.")),
+                (true, Leniency::Error) => (Severity::Error, format!("{message}.")),
+            };
+            self.report(
+                Diagnostic::new(severity, vec![pattern.span], message).with_hint(error.hint),
+            );
+            Vec::new()
+        })
+    }
+
+    pub(super) fn lower_units(&mut self, units: &mut Units) -> Result<Vec<ir::Probe>> {
+        let mut waiting = std::mem::take(&mut units.list);
+        waiting.reverse();
+        let mut probes = Vec::new();
+        while let Some(unit) = waiting.pop() {
+            let events = self.code.event_count();
+            match self.lower_unit(&unit) {
+                Err(Stop::Split) => {
+                    self.code.forget_events(events);
+                    waiting.extend(self.split(&unit, units).into_iter().rev());
+                }
+                probe => {
+                    probes.push(probe?);
+                    units.list.push(unit);
+                }
+            }
+        }
+        Ok(probes)
+    }
+
+    fn lower_unit(&mut self, unit: &Unit) -> Result<ir::Probe> {
+        self.enter(unit.clone());
+        let site = self.code.site();
+        let probe = &self.script.probes[unit.probe];
+        self.declare_hoisted();
+        if let Some(predicate) = &probe.predicate {
+            let passes = self.condition_or_unknown(predicate)?;
+            let fails = self.code.with(BinaryOp::Eq, passes, 0);
+            self.at(predicate.span, |this| {
+                this.code
+                    .when(fails, |code| code.emit(Op::Return(Word::Imm(0))))
+            });
+        }
+        self.statement(&probe.body)?;
+        Ok(ir::Probe {
+            points: unit.points.to_vec(),
+            body: self.code.take_function(),
+            site,
+        })
+    }
+
+    fn split(&self, unit: &Unit, units: &mut Units) -> Vec<Unit> {
+        let mut groups: Vec<(_, Vec<ProbePoint>)> = Vec::new();
+        for point in unit.points.iter() {
+            let signature = self.host.signature(point);
+            match groups.iter_mut().find(|(own, _)| *own == signature) {
+                Some((_, points)) => points.push(point.clone()),
+                None => groups.push((signature, vec![point.clone()])),
+            }
+        }
+        let part = |(signature, points): (_, Vec<_>)| Unit {
+            id: units.next_id(),
+            points: points.into(),
+            signature: Some(signature),
+            ..*unit
+        };
+        groups.into_iter().map(part).collect()
+    }
+}
