@@ -21,3 +21,4 @@ mod object;
 mod stack;
 
 pub use engine::{Compiled, KernelEngine, Options};
+pub use features::{Feature, release as kernel_release};

@@ -19,13 +19,20 @@ pub fn is_printable(byte: u8) -> bool {
 /// Appends `text` with `\xNN` for each byte that a terminal could take for a command: control
 /// characters, their 8-bit forms, and invalid UTF-8. Line ends, tabs and zeros do no harm and stay.
 #[inline]
-pub fn for_terminal(out: &mut Vec<u8>, text: &[u8]) {
+pub fn terminal_text(out: &mut Vec<u8>, text: &[u8]) {
     // No early exit, so that the check is vectorised.
     if (text.iter()).fold(true, |plain, &byte| plain & is_printable(byte)) {
         out.extend_from_slice(text);
     } else {
         escape_controls(out, text);
     }
+}
+
+/// The same, for a message.
+pub fn for_terminal(text: &[u8]) -> String {
+    let mut out = Vec::new();
+    terminal_text(&mut out, text);
+    String::from_utf8_lossy(&out).into_owned()
 }
 
 fn escape_controls(out: &mut Vec<u8>, text: &[u8]) {

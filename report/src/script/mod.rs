@@ -15,6 +15,7 @@ mod time;
 mod value;
 
 pub use checks::{BenchResult, TestResult};
+pub use escape::for_terminal;
 pub use map::Selection;
 pub use output::Output;
 pub use pcap::PcapWriter;

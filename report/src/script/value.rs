@@ -29,7 +29,7 @@ impl Notation {
     #[inline]
     pub(super) fn traced_text(self, out: &mut Vec<u8>, text: &[u8]) {
         match self {
-            Self::Terminal => escape::for_terminal(out, text),
+            Self::Terminal => escape::terminal_text(out, text),
             Self::Raw | Self::Key | Self::Json => out.extend_from_slice(text),
         }
     }

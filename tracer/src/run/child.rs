@@ -1,0 +1,157 @@
+//! The command that `-c` runs.
+//!
+//! Its pid is compiled into the script, so it is forked first. It then waits on a socket, not in a
+//! stopped state: however sonde dies, the socket closes and the child exits without running.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CString, OsString, c_char};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rustix::fs::{Access, access};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, kill_process, pidfd_open, waitpid};
+
+use super::target::exits_within;
+use crate::limits;
+use crate::log::{Log, reason};
+
+/// How long sonde waits for a command to obey SIGTERM.
+const TIME_TO_EXIT: Duration = Duration::from_secs(3);
+
+pub struct Child {
+    pid: Pid,
+    pub pidfd: OwnedFd,
+    pub program: PathBuf,
+    /// Open while the child is held.
+    leash: Option<UnixStream>,
+    is_told_to_exit: bool,
+    log: Log,
+}
+
+impl Child {
+    pub fn fork(words: &[OsString], log: Log) -> Result<Self> {
+        let name = Path::new(words.first().context("Empty command")?);
+        let Some(program) = find_program(name) else {
+            bail!(
+                "Path '{}' does not exist or is not executable",
+                name.display()
+            );
+        };
+        let path = CString::new(program.as_os_str().as_bytes())?;
+        let words = words.iter().map(|word| CString::new(word.as_bytes()));
+        let words = words.collect::<Result<Vec<_>, _>>()?;
+        let argv: Vec<_> = (words.iter().map(|word| word.as_ptr()))
+            .chain([std::ptr::null()])
+            .collect();
+        let (leash, collar) = UnixStream::pair()?;
+
+        // SAFETY: the child makes only async-signal-safe calls before it executes or exits.
+        let pid = match unsafe { libc::fork() } {
+            ..0 => return Err(io::Error::last_os_error().into()),
+            pid => Pid::from_raw(pid),
+        };
+        let Some(pid) = pid else {
+            drop(leash);
+            wait_then_execute(collar, &path, &argv);
+        };
+        Ok(Self {
+            pid,
+            pidfd: pidfd_open(pid, PidfdFlags::empty())?,
+            program,
+            leash: Some(leash),
+            is_told_to_exit: false,
+            log,
+        })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid.as_raw_nonzero().get() as u32
+    }
+
+    /// Lets the command run.
+    pub fn release(&mut self) -> Result<()> {
+        let Some(mut leash) = self.leash.take() else {
+            return Ok(());
+        };
+        // The child's end closes as it executes, so bytes come back only if that fails.
+        let mut errno = [0; 4];
+        if leash
+            .write_all(&[0])
+            .and_then(|()| leash.read_exact(&mut errno))
+            .is_ok()
+        {
+            let error = io::Error::from_raw_os_error(i32::from_ne_bytes(errno));
+            bail!(
+                "Failed to run child '{}': {}",
+                self.program.display(),
+                reason(error)
+            );
+        }
+        Ok(())
+    }
+
+    /// Asks the command to exit, if it has not. Its pid cannot be reused before it is reaped.
+    pub fn terminate(&mut self) {
+        if !std::mem::replace(&mut self.is_told_to_exit, true) {
+            let _ = kill_process(self.pid, Signal::TERM);
+            let _ = kill_process(self.pid, Signal::CONT);
+            self.leash = None;
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.terminate();
+        // SIGKILL could cut short a database's orderly shutdown.
+        if !exits_within(self.pidfd.as_fd(), TIME_TO_EXIT) {
+            let pid = self.pid();
+            return (self.log).warning(format_args!(
+                "The command (pid {pid}) is still running after SIGTERM."
+            ));
+        }
+        if let Ok(Some((_, status))) = waitpid(Some(self.pid), WaitOptions::empty()) {
+            if let Some(signal) = status.terminating_signal() {
+                (self.log).detail(format_args!("Child terminated by signal: {signal}"));
+            } else if let Some(code) = status.exit_status() {
+                (self.log).detail(format_args!("Child exited with code: {code}"));
+            }
+        }
+    }
+}
+
+fn find_program(name: &Path) -> Option<PathBuf> {
+    let is_program = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
+    if name.as_os_str().as_bytes().contains(&b'/') {
+        return Some(name.into()).filter(is_program);
+    }
+    let search = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
+    (std::env::split_paths(&search).map(|directory| directory.join(name))).find(is_program)
+}
+
+/// Undoes what sonde changed about its own process, and ties the caller's life to sonde's.
+/// Safe between `fork` and `exec`.
+pub fn prepare_to_execute() {
+    let _ = rustix::process::set_parent_process_death_signal(Some(Signal::TERM));
+    limits::restore();
+    // SAFETY: this sets a default action, which runs no code of ours.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+}
+
+fn wait_then_execute(mut collar: UnixStream, path: &CString, argv: &[*const c_char]) -> ! {
+    prepare_to_execute();
+    if collar.read_exact(&mut [0]).is_ok() {
+        // SAFETY: `path` and each of `argv` are terminated strings, and `argv` ends with null.
+        unsafe { libc::execv(path.as_ptr(), argv.as_ptr()) };
+        let errno = io::Error::last_os_error().raw_os_error().unwrap_or(0);
+        let _ = collar.write_all(&errno.to_ne_bytes());
+    }
+    // SAFETY: this ends the process without running the parent's exit handlers.
+    unsafe { libc::_exit(127) }
+}

@@ -1,0 +1,62 @@
+//! Where a script's output goes, and what it means when that fails.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use anyhow::{Result, anyhow, bail};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+
+use crate::log::reason;
+
+/// What a shell shows for a process that SIGPIPE killed.
+const READER_LEFT: u8 = 128 + libc::SIGPIPE as u8;
+
+/// Unbuffered, and it waits for room even if another process made the descriptor non-blocking.
+struct Patient<F>(F);
+
+impl<F: AsFd> Write for Patient<F> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match rustix::io::write(&self.0, bytes) {
+                Err(Errno::AGAIN) => _ = poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], None),
+                result => return Ok(result?),
+            }
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The file at `path`, or standard output.
+pub fn open(path: Option<&Path>) -> Result<Box<dyn Write>> {
+    let Some(path) = path else {
+        return Ok(Box::new(Patient(io::stdout())));
+    };
+    let failed = |error| anyhow!("Failed to open output file: {path:?}: {}", reason(error));
+    Ok(Box::new(Patient(File::create(path).map_err(failed)?)))
+}
+
+/// The exit status after a failed write. A reader that has seen enough, such as `head`, is no error.
+pub fn status_after(error: &io::Error) -> Result<u8> {
+    match error.raw_os_error() {
+        Some(libc::EPIPE) => Ok(READER_LEFT),
+        Some(errno) => bail!(
+            "Failed to write output: {}",
+            reason(Errno::from_raw_os_error(errno))
+        ),
+        None => bail!("Failed to write output: {error}"),
+    }
+}
+
+/// Writes to standard output, and returns the exit status.
+pub fn print(text: &str) -> Result<u8> {
+    match Patient(io::stdout()).write_all(text.as_bytes()) {
+        Ok(()) => Ok(0),
+        Err(error) => status_after(&error),
+    }
+}

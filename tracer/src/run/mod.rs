@@ -1,0 +1,163 @@
+//! Runs one script from its text to its exit status. Scripts and packaged tools both come here.
+
+mod actions;
+mod checks;
+mod child;
+mod destination;
+mod external;
+mod faults;
+mod filter;
+mod notify;
+mod session;
+mod settings;
+mod signals;
+mod target;
+
+use std::fs;
+
+use anyhow::{Result, anyhow};
+use sonde_dsl::diagnostic::{Diagnostic, Severity};
+use sonde_dsl::engine::EngineError;
+use sonde_dsl::ir::Program;
+use sonde_dsl::source::{Source, Sources};
+use sonde_dsl::{Compilation, NamedOption};
+use sonde_ebpf::Compiled;
+use sonde_report::script::{Output, Printer, Values};
+
+pub use self::destination::print;
+use self::session::Session;
+pub use self::settings::{Buffering, Goal, PrintEverything, Settings, Sink};
+pub use self::target::Target;
+use crate::directory::Directory;
+use crate::log::reason;
+use crate::{limits, privileges};
+
+/// bpftrace's status when a script is refused.
+const SCRIPT_FAILED: u8 = 1;
+/// Its status when a good script cannot be loaded or attached.
+const ENGINE_FAILED: u8 = 255;
+
+/// Returns the exit status. Faults of the script and of the engine are reported here, since
+/// they point into the script's text; any other failure is returned.
+pub fn run(script: Source, settings: &Settings, sink: &mut dyn Sink) -> Result<u8> {
+    if matches!(settings.goal, Goal::Trace | Goal::Attach) {
+        privileges::check()?;
+    }
+    let target = Target::open(settings)?;
+    let Compilation {
+        program, sources, ..
+    } = compile(script, settings, &target);
+    let Some(mut program) = program else {
+        return Ok(SCRIPT_FAILED);
+    };
+    if let Some(pattern) = &settings.probe_filter {
+        filter::keep_matching(&mut program, pattern)?;
+        if program.probes.is_empty() {
+            print(if settings.log.quiet {
+                ""
+            } else {
+                "No probes to attach\n"
+            })?;
+            return Ok(SCRIPT_FAILED);
+        }
+    }
+    sink.compiled(&program)?;
+    execute(&program, &sources, settings, target, sink).or_else(|error| {
+        let diagnostic = explain(error.downcast()?, Severity::Error, &program);
+        settings.log.diagnostic(&diagnostic, &sources);
+        Ok(ENGINE_FAILED)
+    })
+}
+
+/// Reports every diagnostic.
+fn compile(script: Source, settings: &Settings, target: &Target) -> Compilation {
+    let log = settings.log;
+    let machine = settings.machine(target);
+    let mut options = settings.compiler.clone();
+    options.child_pid = target.child_pid();
+    let wants_help = options.named.iter().any(|(name, _)| name == "help");
+    let mut compilation = sonde_dsl::compile(script, &options, &machine);
+    machine
+        .take_warnings()
+        .iter()
+        .for_each(|warning| log.warning(warning));
+
+    let known = &compilation.named_options;
+    if wants_help && !known.is_empty() && known.iter().all(|option| option.name != "help") {
+        log.write(&describe(known));
+        compilation.program = None;
+        return compilation;
+    }
+    for diagnostic in &compilation.diagnostics {
+        log.diagnostic(diagnostic, &compilation.sources);
+    }
+    compilation
+}
+
+fn describe(options: &[NamedOption]) -> String {
+    let line = |NamedOption { name, description }: &NamedOption| match description {
+        Some(description) => format!("--{name}: {description}\n"),
+        None => format!("--{name}\n"),
+    };
+    let lines: String = options.iter().map(line).collect();
+    format!("HINT: expected program options:\n{lines}")
+}
+
+fn execute(
+    program: &Program,
+    sources: &Sources,
+    settings: &Settings,
+    target: Target,
+    sink: &mut dyn Sink,
+) -> Result<u8> {
+    if settings.show_ir {
+        print(&program.to_string())?;
+    }
+    let options = sonde_ebpf::Options {
+        pid: settings.pid,
+        child: target.child_pid(),
+        verbose: settings.log.verbose || settings.show_verifier_log,
+    };
+    let compiled = Compiled::new(program, sources, &options)?;
+    if settings.show_instructions {
+        print(&compiled.listing())?;
+    }
+    match &settings.goal {
+        Goal::Trace | Goal::Attach => {}
+        Goal::Compile => return Ok(0),
+        Goal::WriteObject(path) => {
+            let failed = |error| anyhow!("failed to write '{}': {}", path.display(), reason(error));
+            return fs::write(path, compiled.to_elf()?)
+                .map(|()| 0)
+                .map_err(failed);
+        }
+    }
+
+    limits::raise_for_tracing();
+    let mut engine = compiled.load()?;
+    let output = Output::new(destination::open(settings.output.as_deref())?);
+    let mut names = Directory::new(NoSymbols);
+    let printer = Printer::new(Values::new(program, &mut names), output, settings.format);
+    Session::new(sources, settings, &mut engine, printer, target, sink)?.run()
+}
+
+fn explain(error: EngineError, severity: Severity, program: &Program) -> Diagnostic {
+    let spans = error.site.map(|site| program.spans(site));
+    Diagnostic::new(severity, spans.unwrap_or_default(), error.message).with_hint(error.remedy)
+}
+
+struct NoSymbols;
+impl sonde_report::names::Symbols for NoSymbols {
+    fn stack(
+        &mut self,
+        _: bool,
+        _: &[u8],
+        _: sonde_report::names::Detail,
+        _: &mut dyn FnMut(&sonde_report::names::Frame<'_>),
+    ) -> sonde_report::names::StackEnd {
+        sonde_report::names::StackEnd::Cut
+    }
+    fn symbol(&mut self, _: Option<u64>, _: u64) -> Option<&str> {
+        None
+    }
+}

@@ -1,0 +1,301 @@
+//! The life of a loaded script: `begin`, attach, events, detach, `end`, maps.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use sonde_dsl::Mode;
+use sonde_dsl::diagnostic::Severity;
+use sonde_dsl::engine::{Engine, EngineError};
+use sonde_dsl::ir::{AfterRead, MapId, Probe, ProbeId, Program};
+use sonde_dsl::probe::{self, ProbeKind};
+use sonde_dsl::source::Sources;
+use sonde_report::script::Printer;
+
+use super::external::Captures;
+use super::faults::Reported;
+use super::signals::Signals;
+use super::{Buffering, Goal, Settings, Sink, Target, destination, explain, notify};
+
+/// How often the engine's fault counters are read, and a busy script's output is written.
+const HOUSEKEEPING: Duration = Duration::from_millis(200);
+
+pub struct Session<'a> {
+    pub(super) program: &'a Program,
+    pub(super) sources: &'a Sources,
+    pub(super) settings: &'a Settings,
+    pub(super) engine: &'a mut dyn Engine,
+    pub(super) printer: Printer<'a>,
+    pub(super) sink: &'a mut dyn Sink,
+    pub(super) captures: Captures<'a>,
+    pub(super) signals: Signals,
+    pub(super) reported: Reported,
+    /// What the script passed to `exit`, until it is acted on.
+    pub(super) exit: Option<u8>,
+    /// How many times the script has called `errorf`.
+    pub(super) errors: u64,
+    target: Target,
+}
+
+fn signal_of(probe: &Probe) -> Option<i32> {
+    match probe.points.first()?.target {
+        probe::Target::Signal(number) => Some(number),
+        _ => None,
+    }
+}
+
+/// The probes that `wanted` picks, in the script's order.
+fn probes(program: &Program, wanted: impl Fn(&Probe) -> bool) -> impl Iterator<Item = ProbeId> {
+    let numbered = (0..).map(ProbeId).zip(&program.probes);
+    numbered.filter_map(move |(id, probe)| wanted(probe).then_some(id))
+}
+
+pub(super) fn probes_of(program: &Program, kind: ProbeKind) -> impl Iterator<Item = ProbeId> {
+    probes(program, move |probe| {
+        probe.points.iter().any(|point| point.kind == kind)
+    })
+}
+
+impl<'a> Session<'a> {
+    pub fn new(
+        sources: &'a Sources,
+        settings: &'a Settings,
+        engine: &'a mut dyn Engine,
+        printer: Printer<'a>,
+        target: Target,
+        sink: &'a mut dyn Sink,
+    ) -> Result<Self> {
+        let program = printer.values.program;
+        let handled = program.probes.iter().filter_map(signal_of);
+        Ok(Self {
+            captures: Captures::create(program)?,
+            signals: Signals::catch(handled.chain([libc::SIGUSR1]))?,
+            reported: Reported::default(),
+            exit: None,
+            errors: 0,
+            program,
+            sources,
+            settings,
+            engine,
+            printer,
+            sink,
+            target,
+        })
+    }
+
+    /// Returns the exit status.
+    pub fn run(mut self) -> Result<u8> {
+        let status = self.run_phases();
+        self.printer.output.flush();
+        match self.printer.output.failure() {
+            Some(error) if status.is_ok() => destination::status_after(error),
+            _ => status,
+        }
+    }
+
+    fn run_phases(&mut self) -> Result<u8> {
+        for probe in probes_of(self.program, ProbeKind::Begin) {
+            self.engine.fire(probe, 1)?;
+        }
+        let mode = self.settings.compiler.mode;
+        let all_passed = match mode {
+            Mode::Test => self.run_tests()?,
+            Mode::Bench => self.run_benches()?,
+            Mode::Trace => {
+                let count = self.attach()?;
+                if self.settings.goal == Goal::Attach {
+                    return Ok(0);
+                }
+                self.trace(count)?;
+                true
+            }
+        };
+        let status = self.run_end_probes()?;
+
+        if self.settings.blank_lines_at_exit {
+            self.printer.end_of_events();
+        }
+        if mode == Mode::Trace && self.program.config.print_maps_on_exit {
+            self.print_all_maps()?;
+        }
+        self.flush()?;
+        self.sink.finish(self.engine, &mut self.printer.values)?;
+        self.report_fault_totals();
+        Ok(if all_passed { status } else { 1 })
+    }
+
+    /// Returns how many probes there are, as bpftrace counts them.
+    fn attach(&mut self) -> Result<usize> {
+        let skipped = self.engine.attach()?;
+        // The sites of one USDT probe are several points with one name.
+        let names = |probe: &Probe| {
+            HashSet::<&str>::from_iter(probe.points.iter().map(|point| &*point.name)).len()
+        };
+        let count = self.program.probes.iter().map(names).sum::<usize>();
+        let count = count.saturating_sub(skipped.len());
+        for error in skipped {
+            self.diagnose(&explain(error, Severity::Warning, self.program));
+        }
+        if count == 0 {
+            return Err(EngineError::new("Attachment failed for all probes.").into());
+        }
+        Ok(count)
+    }
+
+    fn announce(&mut self, count: usize) {
+        let log = self.settings.log;
+        if log.quiet {
+        } else if self.printer.is_json() {
+            (self.printer).json_count("attached_probes", "probes", count as u64);
+            self.printer.output.flush();
+        } else {
+            log.write(&format!(
+                "Attached {count} probe{}\n",
+                if count == 1 { "" } else { "s" }
+            ));
+        }
+        notify::send(notify::READY, log);
+    }
+
+    fn trace(&mut self, count: usize) -> Result<()> {
+        let attached_at = Instant::now();
+        self.announce(count);
+        self.sink.attached(self.engine, &mut self.printer.values)?;
+        // What `begin` printed, such as a heading, goes ahead of what the command prints.
+        self.handle_events()?;
+        if self.exit.is_none() {
+            self.flush_unless_full_buffering()?;
+            if let Target::Child(child) = &mut self.target {
+                child.release()?;
+            }
+            self.run_iterators()?;
+            let waits = |kind: ProbeKind| kind == ProbeKind::Signal || !kind.is_fired_by_tracer();
+            let mut points = self.program.probes.iter().flat_map(|probe| &probe.points);
+            if points.any(|point| waits(point.kind)) {
+                self.until_stopped(attached_at)?;
+            }
+        }
+
+        notify::send(notify::STOPPING, self.settings.log);
+        self.flush_unless_full_buffering()?;
+        self.engine.detach();
+        if let Target::Child(child) = &mut self.target {
+            child.terminate();
+        }
+        self.drain()
+    }
+
+    fn run_iterators(&mut self) -> Result<()> {
+        for probe in probes_of(self.program, ProbeKind::Iterator) {
+            self.engine.fire(probe, 1)?;
+            for point in &self.program.probes[probe.index()].points {
+                if let probe::Target::Iterator { pin: Some(pin), .. } = &point.target {
+                    let path = std::path::Path::new("/sys/fs/bpf").join(pin);
+                    (self.printer)
+                        .verbatim(format!("Program pinned to {}\n", path.display()).as_bytes());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Handles events until the script, the user, the clock, the target or the reader ends it.
+    fn until_stopped(&mut self, attached_at: Instant) -> Result<()> {
+        let deadline = self
+            .settings
+            .duration
+            .and_then(|time| attached_at.checked_add(time));
+        let mut next_tick = self.sink.period().map(|period| attached_at + period);
+        let mut next_housekeeping = attached_at;
+        loop {
+            let is_idle = self.handle_events()?;
+            for signal in self.signals.take() {
+                self.handle_signal(signal)?;
+            }
+            let now = Instant::now();
+            let is_due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
+            if self.exit.is_some()
+                || self.signals.stop_is_requested()
+                || self.printer.output.failure().is_some()
+                || is_due(deadline)
+                || self.target.has_exited()
+            {
+                return Ok(());
+            }
+            if is_due(next_tick) {
+                self.flush()?;
+                if self
+                    .sink
+                    .tick(self.engine, &mut self.printer.values)?
+                    .is_break()
+                {
+                    return Ok(());
+                }
+                let after = |(last, period): (Instant, Duration)| (last + period).max(now);
+                next_tick = next_tick.zip(self.sink.period()).map(after);
+            }
+            let keeps_house = next_housekeeping <= now;
+            if keeps_house {
+                self.report_new_faults();
+                next_housekeeping = now + HOUSEKEEPING;
+            }
+            if is_idle || keeps_house {
+                self.flush_unless_full_buffering()?;
+            }
+            if is_idle {
+                let wake_at = [deadline, next_tick]
+                    .into_iter()
+                    .flatten()
+                    .fold(next_housekeeping, Instant::min);
+                let waker = self.signals.waker();
+                let others = [waker, self.target.pidfd().unwrap_or(waker)];
+                let others = &others[..1 + usize::from(self.target.pidfd().is_some())];
+                self.engine
+                    .wait(others, wake_at.saturating_duration_since(now))?;
+            }
+        }
+    }
+
+    /// Runs the probes for this signal. SIGUSR1 with none prints the maps.
+    fn handle_signal(&mut self, signal: i32) -> Result<()> {
+        let mut handlers =
+            probes(self.program, |probe| signal_of(probe) == Some(signal)).peekable();
+        if handlers.peek().is_none() && signal == libc::SIGUSR1 {
+            return self.print_all_maps();
+        }
+        for probe in handlers {
+            self.engine.fire(probe, 1)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the status that the script's last `exit` gave.
+    fn run_end_probes(&mut self) -> Result<u8> {
+        let status = self.exit.take();
+        for probe in probes_of(self.program, ProbeKind::End) {
+            self.engine.fire(probe, 1)?;
+            self.drain()?;
+        }
+        self.report_new_faults();
+        Ok(self.exit.take().or(status).unwrap_or(0))
+    }
+
+    fn print_all_maps(&mut self) -> Result<()> {
+        let mut maps: Vec<_> = (0..).map(MapId).zip(&self.program.maps).collect();
+        maps.sort_by_key(|(_, map)| &map.name);
+        maps.into_iter()
+            .try_for_each(|(id, _)| self.print_map(id, AfterRead::Keep, None))
+    }
+
+    pub(super) fn flush(&mut self) -> Result<()> {
+        self.printer.output.flush();
+        self.captures.flush()
+    }
+
+    fn flush_unless_full_buffering(&mut self) -> Result<()> {
+        match self.settings.buffering {
+            Buffering::Full => Ok(()),
+            _ => self.flush(),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! What a caller tells the run loop, and how it takes part in the run.
+
+use std::ffi::OsString;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use sonde_dsl::engine::{Engine, Row};
+use sonde_dsl::ir::{Map, Program};
+use sonde_host::Machine;
+use sonde_report::script::{OutputFormat, Values};
+
+use super::Target;
+use crate::log::Log;
+
+#[derive(Debug, Clone, Default)]
+pub struct Settings {
+    /// The run fills in the child's pid.
+    pub compiler: sonde_dsl::Options,
+    /// The run fills in the target, and whether unsafe probes are allowed.
+    pub host: sonde_host::Settings,
+    pub goal: Goal,
+    /// Trace this process, until it exits.
+    pub pid: Option<u32>,
+    /// Start this program with these arguments, and trace until it exits.
+    pub command: Option<Vec<OsString>>,
+    /// Stop this long after the probes are attached.
+    pub duration: Option<Duration>,
+    /// A regular expression that probes must match.
+    pub probe_filter: Option<String>,
+    pub show_ir: bool,
+    pub show_instructions: bool,
+    pub show_verifier_log: bool,
+    /// Standard output, if `None`.
+    pub output: Option<PathBuf>,
+    pub format: OutputFormat,
+    pub buffering: Buffering,
+    /// The two that bpftrace prints ahead of the maps.
+    pub blank_lines_at_exit: bool,
+    pub log: Log,
+}
+
+/// How far to take a script.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Goal {
+    Compile,
+    WriteObject(PathBuf),
+    Attach,
+    #[default]
+    Trace,
+}
+
+/// When output that does not yet fill the buffer is written.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Buffering {
+    /// After each event.
+    None,
+    /// When no event is waiting.
+    #[default]
+    UntilIdle,
+    /// At exit.
+    Full,
+}
+
+impl Settings {
+    pub fn machine(&self, target: &Target) -> Machine {
+        Machine::new(sonde_host::Settings {
+            pid: self.pid,
+            command: target.program(),
+            allow_unsafe: self.compiler.allow_unsafe,
+            ..self.host.clone()
+        })
+    }
+}
+
+/// A caller's part in a run. The hooks are called in the order in which they stand here, and an
+/// error from one ends the run. `Values` has the program, names for addresses, and text for keys.
+#[allow(unused_variables)]
+pub trait Sink {
+    /// The script is good. Nothing is loaded yet.
+    fn compiled(&mut self, program: &Program) -> Result<()> {
+        Ok(())
+    }
+
+    /// The probes are live. A child command has not been released yet.
+    fn attached(&mut self, engine: &mut dyn Engine, values: &mut Values) -> Result<()> {
+        Ok(())
+    }
+
+    /// The time between calls to [`Sink::tick`].
+    fn period(&self) -> Option<Duration> {
+        None
+    }
+
+    /// `Break` ends the run as Ctrl-C does.
+    fn tick(&mut self, engine: &mut dyn Engine, values: &mut Values) -> Result<ControlFlow<()>> {
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// Whether this map goes to [`Sink::map`] whenever it would be printed.
+    fn takes(&self, map: &Map) -> bool {
+        false
+    }
+
+    fn map(&mut self, map: &Map, rows: Vec<Row>, values: &mut Values) -> Result<()> {
+        Ok(())
+    }
+
+    /// The `end` probes have run, and the maps have been printed.
+    fn finish(&mut self, engine: &mut dyn Engine, values: &mut Values) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Leaves all output to the run loop.
+pub struct PrintEverything;
+
+impl Sink for PrintEverything {}

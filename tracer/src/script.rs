@@ -1,0 +1,171 @@
+//! `sonde [flags] SCRIPT`: from bpftrace's command line to a run.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use clap::{CommandFactory, Parser};
+use sonde_dsl::source::Source;
+
+use crate::arguments::{Arguments, Mode, Stage};
+use crate::log::{Log, reason};
+use crate::run::{self, Goal, Settings};
+use crate::{info, list};
+
+/// The release of bpftrace whose language and output sonde follows.
+pub const BPFTRACE_VERSION: &str = "v0.27.1";
+
+const LARGEST_SCRIPT: u64 = 64 << 20;
+
+/// `name` is what the program was called as.
+pub fn main(name: &str, words: &[OsString]) -> Result<u8> {
+    let help = || Arguments::command().render_help().to_string();
+    let arguments = match Arguments::try_parse_from(words) {
+        Ok(arguments) if words.len() > 1 => arguments,
+        outcome => {
+            let complaint = outcome.err().map(|error| error.to_string());
+            let complaint = complaint.as_deref().unwrap_or("").split("Usage:").next();
+            Log::default().write(&format!("{}{}", complaint.unwrap_or(""), help()));
+            return Ok(1);
+        }
+    };
+    if arguments.help {
+        return run::print(&help());
+    } else if arguments.version && name == "bpftrace" {
+        return run::print(&format!("bpftrace {BPFTRACE_VERSION}\n"));
+    } else if arguments.version {
+        return run::print(concat!("sonde v", env!("CARGO_PKG_VERSION"), "\n"));
+    }
+    arguments.check()?;
+    if arguments.info {
+        return run::print(&info::report(&arguments.no_feature));
+    }
+
+    let mut settings = settings(&arguments)?;
+    let mut operands = arguments.operands.iter();
+    let first = arguments.operands.first().map(Path::new);
+    let script = match (&arguments.program, first) {
+        (Some(text), _) => Source::new("stdin", text),
+        (None, _) if arguments.list && !first.is_some_and(is_script_file) => {
+            ensure!(
+                operands.len() <= 1,
+                "USAGE: -l takes one pattern. Put it in quotes."
+            );
+            return list::matching(&first.unwrap_or(Path::new("")).to_string_lossy(), &settings);
+        }
+        (None, Some(path)) => {
+            operands.next();
+            read_script(path)?
+        }
+        (None, None) => bail!("USAGE: filename or -e 'program' required."),
+    };
+    add_parameters(&mut settings.compiler, operands);
+    if arguments.list {
+        return list::used_by(script, &settings);
+    }
+    run::run(script, &settings, &mut run::PrintEverything)
+}
+
+fn settings(arguments: &Arguments) -> Result<Settings> {
+    let stages = arguments.stages()?;
+    let (mode, goal) = match (arguments.mode()?, &arguments.emit_elf) {
+        (_, Some(path)) => (sonde_dsl::Mode::Trace, Goal::WriteObject(path.clone())),
+        (Mode::CompileOnly, _) => (sonde_dsl::Mode::Trace, Goal::Compile),
+        (Mode::Run(mode), _) if arguments.dry_run => (mode, Goal::Attach),
+        (Mode::Run(mode), _) => (mode, Goal::Trace),
+    };
+    Ok(Settings {
+        compiler: sonde_dsl::Options {
+            mode,
+            environment: environment(),
+            includes: arguments.includes.clone(),
+            allow_unsafe: arguments.allow_unsafe,
+            report_missing_keys: arguments.warnings > 0,
+            ..Default::default()
+        },
+        host: sonde_host::Settings {
+            include_directories: arguments.include_directories.clone(),
+            debug_directories: arguments.debug_directories(),
+            traceable_functions: arguments.traceable_functions.clone(),
+            ..Default::default()
+        },
+        goal,
+        pid: arguments.pid()?,
+        command: arguments.command_words(),
+        duration: None,
+        probe_filter: arguments.probe_filter.clone(),
+        show_ir: stages.contains(&Stage::Ir),
+        show_instructions: stages.contains(&Stage::Instructions),
+        show_verifier_log: stages.contains(&Stage::Verifier),
+        output: arguments.output.clone(),
+        format: arguments.format()?,
+        buffering: arguments.buffering()?,
+        blank_lines_at_exit: true,
+        log: Log {
+            quiet: arguments.quiet,
+            verbose: arguments.verbose,
+            no_warnings: arguments.no_warnings,
+        },
+    })
+}
+
+/// The variables that can override a script's config block.
+fn environment() -> Vec<(String, String)> {
+    let text =
+        |(name, value): (OsString, OsString)| name.into_string().ok().zip(value.into_string().ok());
+    let variables = std::env::vars_os().filter_map(text);
+    variables
+        .filter(|(name, _)| name.starts_with("BPFTRACE_"))
+        .collect()
+}
+
+fn add_parameters<'a>(options: &mut sonde_dsl::Options, words: impl Iterator<Item = &'a OsString>) {
+    for word in words.map(|word| word.to_string_lossy()) {
+        match word
+            .strip_prefix("--")
+            .map(|named| (named, named.split_once('=')))
+        {
+            Some((_, Some((name, value)))) => options.named.push((name.into(), Some(value.into()))),
+            Some((name, None)) => options.named.push((name.into(), None)),
+            None => options.positional.push(word.into_owned()),
+        }
+    }
+}
+
+fn is_script_file(path: &Path) -> bool {
+    path == Path::new("-") || path.metadata().is_ok_and(|file| !file.is_dir())
+}
+
+fn read_script(path: &Path) -> Result<Source> {
+    let is_stdin = path == Path::new("-");
+    let name = if is_stdin {
+        "stdin".into()
+    } else {
+        path.to_string_lossy()
+    };
+    let mut bytes = Vec::new();
+    let mut read = |file: &mut dyn Read| file.take(LARGEST_SCRIPT + 1).read_to_end(&mut bytes);
+    let outcome = match is_stdin {
+        true => read(&mut io::stdin()),
+        false => File::open(path).and_then(|mut file| read(&mut file)),
+    };
+    outcome.map_err(|error| anyhow!("failed to open file '{name}': {}", reason(error)))?;
+    let most = LARGEST_SCRIPT >> 20;
+    ensure!(
+        bytes.len() as u64 <= LARGEST_SCRIPT,
+        "'{name}' is larger than a script may be ({most} MiB)"
+    );
+    ensure!(
+        !bytes.contains(&0),
+        "'{name}' is not a script: it holds zero bytes, so it is binary or UTF-16"
+    );
+    // Comments in old scripts can be in any encoding.
+    let source = Source::new(name, &String::from_utf8_lossy(&bytes));
+    Ok(match path.parent().filter(|_| !is_stdin) {
+        Some(parent) if parent.as_os_str().is_empty() => source.in_directory("."),
+        Some(parent) => source.in_directory(parent),
+        None => source,
+    })
+}
