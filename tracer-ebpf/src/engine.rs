@@ -1,12 +1,26 @@
 //! The engine that runs a script in the kernel.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use rustix::time::{ClockId, clock_gettime};
 use sonde_dsl::engine::{Engine, EngineError, Fault, Fired, Result, Row};
 use sonde_dsl::ir::{AfterRead, EventId, MapId, ProbeId, Program};
 use sonde_dsl::record::Record;
 use sonde_dsl::source::Sources;
+
+use crate::attach::{Attacher, Plan};
+use crate::codegen::{Emitter, Parts, START_TIME};
+use crate::events::{EventReader, Events};
+use crate::faults::Faults;
+use crate::fired::{self, FiredProbe};
+use crate::gate;
+use crate::load::Loaded;
+use crate::maps::{MapReader, Maps};
+use crate::object::{FunctionRef, Lines, Object};
+use crate::stack::Stacks;
 
 /// What the command line adds to a script.
 #[derive(Debug, Clone, Default)]
@@ -20,18 +34,56 @@ pub struct Options {
 }
 
 /// A script as BPF code. Making one needs no privileges.
-pub struct Compiled {}
+pub struct Compiled {
+    object: Object,
+    maps: Maps,
+    events: Events,
+    faults: Faults,
+    stacks: Stacks,
+    fired: Vec<FiredProbe<FunctionRef>>,
+    plan: Plan,
+    shown_log: Option<usize>,
+}
 
-#[allow(unused_variables)]
 impl Compiled {
     /// `sources` gives each instruction its line of the script.
     pub fn new(program: &Program, sources: &Sources, options: &Options) -> Result<Self> {
-        todo!()
+        let mut object = Object::default();
+        object.license.clone_from(&program.config.license);
+        object.lines = Lines::new(program, sources);
+        let maps = Maps::plan(program, &mut object)?;
+        let events = Events::plan(program, &mut object)?;
+        let stacks = Stacks::plan(program, &mut object)?;
+        let faults = Faults::default();
+
+        let parts = Parts {
+            program,
+            options,
+            maps: &maps,
+            events: &events,
+            faults: &faults,
+            stacks: &stacks,
+        };
+        let mut cx = Emitter::new(object, parts);
+        let fired = fired::compile(&mut cx);
+        let plan = Plan::compile(&mut cx)?;
+        let object = cx.finish()?;
+        let shown_log = options.verbose.then_some(program.config.log_size as usize);
+        Ok(Self {
+            object,
+            maps,
+            events,
+            faults,
+            stacks,
+            fired,
+            plan,
+            shown_log,
+        })
     }
 
     /// The instructions, as text.
     pub fn listing(&self) -> String {
-        todo!()
+        self.object.to_string()
     }
 
     /// An ELF object that other loaders take.
@@ -41,36 +93,73 @@ impl Compiled {
 
     /// Creates the maps and loads the programs. Nothing is attached yet.
     pub fn load(self) -> Result<KernelEngine> {
-        todo!()
+        let loaded = Arc::new(Loaded::new(self.object, self.shown_log)?);
+        let fired = self.fired.into_iter().map(|probe| probe.load(&loaded));
+        let engine = KernelEngine {
+            fired: fired.collect::<Result<_>>()?,
+            attacher: Attacher::load(self.plan, &loaded)?,
+            maps: MapReader::open(self.maps, &loaded)?,
+            events: EventReader::open(self.events, &loaded)?,
+            faults: self.faults,
+            loaded,
+        };
+        if let Some(start_time) = engine.loaded.object.find_global(START_TIME) {
+            let now = clock_gettime(ClockId::Boottime);
+            let nanoseconds = now.tv_sec * 1_000_000_000 + now.tv_nsec;
+            engine.loaded.words(start_time)[0].store(nanoseconds as u64, Relaxed);
+        }
+        Ok(engine)
     }
 }
 
-pub struct KernelEngine {}
+/// A script that the kernel has accepted. Dropping it detaches every probe.
+pub struct KernelEngine {
+    attacher: Attacher,
+    fired: Vec<FiredProbe<OwnedFd>>,
+    maps: MapReader,
+    events: EventReader,
+    faults: Faults,
+    loaded: Arc<Loaded>,
+}
 
-#[allow(unused_variables)]
 impl Engine for KernelEngine {
     fn fire(&mut self, probe: ProbeId, repeat: u32) -> Result<Fired> {
-        todo!()
+        match self.fired.binary_search_by_key(&probe, |fired| fired.probe) {
+            Ok(index) => self.fired[index].fire(repeat),
+            Err(_) => self.attacher.iterate(probe),
+        }
     }
+
     fn attach(&mut self) -> Result<Vec<EngineError>> {
-        todo!()
+        let warnings = self.attacher.attach()?;
+        gate::open(&self.loaded);
+        Ok(warnings)
     }
+
     fn detach(&mut self) {
-        todo!()
+        gate::close(&self.loaded);
+        self.attacher.detach();
     }
+
     fn unwatch(&mut self, address: u64) {
-        todo!()
+        self.attacher.unwatch(address);
     }
+
     fn wait(&mut self, others: &[BorrowedFd<'_>], timeout: Duration) -> Result<()> {
-        todo!()
+        self.events.wait(others, timeout)
     }
+
     fn next_event(&mut self) -> Option<(EventId, Record<'_>)> {
-        todo!()
+        self.events.next_event()
     }
+
     fn read_map(&mut self, map: MapId, after: AfterRead) -> Result<Vec<Row>> {
-        todo!()
+        self.maps.read(map, after)
     }
+
     fn faults(&mut self) -> Vec<Fault> {
-        todo!()
+        let mut faults = self.faults.read(&self.loaded);
+        faults.extend(self.attacher.missed());
+        faults
     }
 }

@@ -1,13 +1,13 @@
 //! What generated code needs from the kernel's BTF. The first question reads it, which takes
 //! milliseconds, so ask only when a script needs the answer.
 
+pub use sonde_host::kernel_types::{field_offset, function_id};
+
 use crate::object::Kfunc;
 
-pub fn kfunc(_name: &'static str) -> Option<Kfunc> {
-    todo!()
-}
-
-/// The byte offset of a field of `struct name`, which may be in an anonymous member.
-pub fn field_offset(_name: &str, _field: &str) -> Option<u32> {
-    todo!()
+pub fn kfunc(name: &'static str) -> Option<Kfunc> {
+    Some(Kfunc {
+        name,
+        btf_id: function_id(name)?,
+    })
 }

@@ -14,6 +14,8 @@ mod engine;
 mod events;
 mod faults;
 mod features;
+mod fired;
+mod gate;
 mod kernel_types;
 mod load;
 mod maps;

@@ -1,15 +1,15 @@
 //! Collects the instructions of one function at a time.
 
 use sonde_dsl::engine::EngineError;
-use sonde_dsl::ir::{BinaryOp, SiteId};
+use sonde_dsl::ir::SiteId;
 use sonde_dsl::types::Int;
 
-use super::inst::{Callee, Inst, Unary};
-use super::{Alu, Arguments, Base, Helper, Label, Operand, Place, Test, Var};
+use super::inst::{Callee, Inst};
+use super::{Arguments, Base, Helper, Label, Operand, Place, Test, Var};
 use crate::object::{FunctionRef, Kfunc, Object};
 
 /// A function that is being written.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Draft {
     pub code: Vec<Inst>,
     pub vars: u32,
@@ -28,12 +28,16 @@ pub struct Builder {
     refusal: Option<EngineError>,
 }
 
-macro_rules! operations {
-    ($($method:ident: $op:ident,)*) => {$(
-        pub fn $method(&mut self, left: impl Into<Operand>, right: impl Into<Operand>) -> Var {
-            self.alu(Alu::$op, left, right)
+impl Default for Draft {
+    fn default() -> Self {
+        Self {
+            code: Vec::new(),
+            vars: Var::SCRATCH.0 + 1,
+            labels: 0,
+            stack: 0,
+            deepest_stack: 0,
         }
-    )*};
+    }
 }
 
 impl Builder {
@@ -81,81 +85,6 @@ impl Builder {
         self.push(Inst::Move { dst, src });
     }
 
-    /// `left op right`, in a new variable.
-    pub fn alu(&mut self, op: Alu, left: impl Into<Operand>, right: impl Into<Operand>) -> Var {
-        let dst = self.unset();
-        self.alu_into(dst, op, left.into(), right.into());
-        dst
-    }
-
-    /// `var op= right`.
-    pub fn update(&mut self, var: Var, op: Alu, right: impl Into<Operand>) {
-        self.alu_into(var, op, var.into(), right.into());
-    }
-
-    operations! { add: Add, sub: Sub, mul: Mul, and: And, or: Or, xor: Xor, shl: Shl, shr: Shr, }
-
-    pub fn alu_into(&mut self, dst: Var, op: Alu, left: Operand, right: Operand) {
-        let _ = BinaryOp::Add;
-        self.push(Inst::Alu {
-            op,
-            dst,
-            left,
-            right,
-        });
-    }
-
-    fn unary(&mut self, op: Unary, src: impl Into<Operand>) -> Var {
-        let (dst, src) = (self.unset(), src.into());
-        self.push(Inst::Unary { op, dst, src });
-        dst
-    }
-
-    pub fn negate(&mut self, value: impl Into<Operand>) -> Var {
-        self.unary(Unary::Negate, value)
-    }
-
-    /// Reverses the low `bytes` (2, 4 or 8) and zeroes the rest.
-    pub fn swap_bytes(&mut self, value: impl Into<Operand>, bytes: u8) -> Var {
-        self.unary(Unary::Swap(bytes), value)
-    }
-
-    /// The lesser of `value` (unsigned) and `most`, with a bound that the verifier knows.
-    pub fn clamp(&mut self, value: impl Into<Operand>, most: u32) -> Var {
-        match value.into() {
-            Operand::Imm(number) => self.var((number as u64).min(most.into())),
-            value => self.unary(Unary::Clamp(most), value),
-        }
-    }
-
-    /// A pointer's address as a plain number.
-    pub fn untype(&mut self, pointer: impl Into<Operand>) -> Var {
-        self.unary(Unary::Untype, pointer)
-    }
-
-    /// The low bytes of `value`, extended by the sign of `int`.
-    pub fn wrap(&mut self, value: impl Into<Operand>, int: Int) -> Var {
-        let unused = 64 - int.bits();
-        match (int.bytes, int.signed) {
-            (8, _) => self.var(value),
-            (4, false) => self.unary(Unary::Low32, value),
-            (_, false) => self.and(value, u64::MAX >> unused),
-            (_, true) => {
-                let high = self.shl(value, unused);
-                self.alu(Alu::SignedShr, high, unused)
-            }
-        }
-    }
-
-    /// 1 if `test` holds, else 0.
-    pub fn flag(&mut self, test: Test) -> Var {
-        let (flag, done) = (self.var(1), self.label());
-        self.jump_if(test, done);
-        self.set(flag, 0);
-        self.bind(done);
-        flag
-    }
-
     pub fn load(&mut self, from: Place, int: Int) -> Var {
         let (dst, bytes) = (self.unset(), int.bytes);
         self.push(Inst::Load { dst, from, bytes });
@@ -198,6 +127,10 @@ impl Builder {
         draft.stack += bytes.next_multiple_of(8);
         draft.deepest_stack = draft.deepest_stack.max(draft.stack);
         Place::new(Base::Frame, -(draft.stack as i32))
+    }
+
+    pub fn stack_in_use(&self) -> u32 {
+        self.draft.stack
     }
 
     fn call_any(&mut self, callee: Callee, arguments: impl Arguments) -> Var {

@@ -90,8 +90,9 @@ pub trait Control: Sized {
         linkage: Linkage,
         body: impl FnOnce(&mut Self, [Var; N]),
     ) -> FunctionRef {
-        let _ = (name, linkage, body);
-        todo!()
+        let (outer, parameters) = self.builder().begin_function();
+        body(self, parameters);
+        self.builder().end_function(outer, name, linkage, N)
     }
 
     /// As [`Self::function`], but defined only the first time that `name` is asked for.

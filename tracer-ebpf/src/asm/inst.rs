@@ -6,8 +6,14 @@ use super::{Base, Helper, Operand, Place, Test, Var};
 use crate::object::{FunctionRef, Kfunc};
 
 /// A position in one function's code.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Label(pub(super) u32);
+
+impl Label {
+    pub(super) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
 
 /// A 64-bit operation. Shifts use the low 6 bits of their count. Dividing by 0 gives 0, with the
 /// dividend as the remainder.
@@ -51,6 +57,9 @@ pub(super) enum Callee {
 #[derive(Debug, Clone)]
 #[rustfmt::skip]
 pub(super) enum Inst {
+    Nothing,
+    /// Counts as a use of scratch space.
+    NeedScratch,
     /// First in a function: its arguments arrive.
     Enter(Box<[Var]>),
     /// What follows comes from this script text.
@@ -71,14 +80,22 @@ pub(super) enum Inst {
 }
 
 impl Inst {
-    /// Visits the base of each place that this instruction names, and each variable it reads.
-    pub fn each_source(&self, mut visit: impl FnMut(Base)) {
+    /// Visits each variable that this instruction reads.
+    pub fn each_read(&self, mut visit: impl FnMut(Var)) {
         let mut operand = |operand: &Operand| match *operand {
-            Operand::Var(var) => visit(Base::Var(var)),
-            Operand::Address(place) => visit(place.base),
-            Operand::Imm(_) | Operand::Map(_) | Operand::Function(_) => {}
+            Operand::Var(var)
+            | Operand::Address(Place {
+                base: Base::Var(var),
+                ..
+            }) => visit(var),
+            Operand::Address(Place {
+                base: Base::Scratch,
+                ..
+            }) => visit(Var::SCRATCH),
+            _ => {}
         };
         match self {
+            Self::Nothing | Self::NeedScratch => {}
             Self::Enter(_) | Self::Site(_) | Self::Label(_) | Self::Jump(_) => {}
             Self::Move { src, .. } | Self::Unary { src, .. } | Self::Return(src) => operand(src),
             Self::Alu { left, right, .. } | Self::Branch(Test { left, right, .. }, _) => {
@@ -116,6 +133,27 @@ impl Inst {
             Self::Jump(label) | Self::Branch(_, label) => Some(*label),
             _ => None,
         }
+    }
+
+    pub fn target_mut(&mut self) -> Option<&mut Label> {
+        match self {
+            Self::Jump(label) | Self::Branch(_, label) => Some(label),
+            _ => None,
+        }
+    }
+
+    pub fn uses_scratch(&self) -> bool {
+        let mut uses = matches!(self, Self::NeedScratch);
+        self.each_read(|var| uses |= var == Var::SCRATCH);
+        uses
+    }
+
+    /// Whether it does nothing but assign its result.
+    pub fn is_pure(&self) -> bool {
+        matches!(
+            self,
+            Self::Move { .. } | Self::Alu { .. } | Self::Unary { .. } | Self::Load { .. }
+        )
     }
 
     pub fn falls_through(&self) -> bool {

@@ -14,13 +14,21 @@
 //! may live on the stack. So take an offset or a size from [`Builder::clamp`] or a mask, never from
 //! a branch. Testing a pointer for null is safe: the verifier follows all its copies.
 
+mod allocate;
+mod arithmetic;
+mod assemble;
 mod atomic;
 mod builder;
 mod control;
+mod encode;
+mod far_jumps;
 mod helper;
+mod hold;
 mod inst;
+mod liveness;
 mod memory;
 mod operand;
+mod tidy;
 
 pub use atomic::Atomic;
 pub use builder::Builder;

@@ -9,6 +9,9 @@ use crate::object::{FunctionRef, MapRef};
 pub struct Var(pub(super) u32);
 
 impl Var {
+    /// In each function, the pointer that [`Base::Scratch`] stands for.
+    pub(super) const SCRATCH: Var = Var(0);
+
     /// The memory `offset` bytes past where this pointer points.
     pub fn at(self, offset: u32) -> Place {
         Place::new(Base::Var(self), offset as i32)

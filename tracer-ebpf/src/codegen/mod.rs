@@ -1,21 +1,55 @@
 //! From the IR to instructions.
+//!
+//! The verifier walks every path, and stops early only where it meets a state that it has seen. It
+//! knows nothing of what is in a map, so whatever could tell paths or rounds apart is kept in
+//! scratch space, which is a map: then its work grows with the code, not with the paths.
+//!
+//! A body is first rewritten by `prepare`, and `variables` decides where its values live. `ops`
+//! compiles it, with `outline` moving loops and long stretches into functions of their own.
 
+mod assign;
 mod buffer;
+mod compare;
+mod edit;
+mod inputs;
+mod ops;
+mod outline;
+mod prepare;
+mod reads;
+mod scratch;
+mod task;
 mod trigger;
+mod variables;
 
 use std::ops::{Deref, DerefMut};
 
-use sonde_dsl::ir::{
-    Block, Buf, Cause, Data, Dest, Function, Input, Leaf, ProbeId, Program, Reg, Shape, Space, Word,
-};
-use sonde_dsl::types::Int;
+use foldhash::HashMap;
+use sonde_dsl::engine::Result;
+use sonde_dsl::ir::{Buf, Cause, Data, Function, ProbeId, Program, Reg, Word};
 
 pub use buffer::{Buffer, Bytes};
+pub use inputs::START_TIME;
+pub use outline::Callback;
 pub use trigger::{Direct, Trigger};
 
-use crate::asm::{Builder, Control, Label, Loop, Operand, Place, Var};
-use crate::object::FunctionRef;
+use crate::asm::{Builder, Control, Label, Linkage, Loop, Operand, Var};
+use crate::gate;
+use crate::object::{FunctionRef, Object};
 use crate::{Options, events::Events, faults::Faults, maps::Maps, stack::Stacks};
+use outline::{Machine, Outcome};
+use scratch::Scratch;
+use variables::Variables;
+
+/// What an [`Emitter`] consults.
+#[derive(Clone, Copy)]
+pub struct Parts<'a> {
+    pub program: &'a Program,
+    pub options: &'a Options,
+    pub maps: &'a Maps,
+    pub events: &'a Events,
+    pub faults: &'a Faults,
+    pub stacks: &'a Stacks,
+}
 
 /// A [`Builder`] that knows the script and the probe being compiled.
 pub struct Emitter<'a> {
@@ -26,49 +60,139 @@ pub struct Emitter<'a> {
     pub events: &'a Events,
     pub faults: &'a Faults,
     pub stacks: &'a Stacks,
+    scratch: Scratch,
+    /// Whether any attached probe has outlined code. Bodies can share a program, and so its stack.
+    attached_outline: bool,
+    probe: ProbeId,
+    variables: Variables,
+    frame: Frame,
 }
 
-/// A loop body as a function, for a helper to call back.
-#[derive(Debug, Clone, Copy)]
-pub struct Callback {
-    pub function: FunctionRef,
-    /// What the helper must pass on as the callback's last argument.
-    pub environment: Place,
+/// What belongs to the one function that is being written.
+#[derive(Default)]
+struct Frame {
+    context: Option<Var>,
+    /// Where `Return` goes.
+    end: Option<Label>,
+    /// In a program's own function, what `Return` sets.
+    result: Option<Var>,
+    /// In an outlined function, how it tells its caller the way it ended.
+    outcome: Option<Outcome>,
+    /// Where `Break` and `Continue` go.
+    innermost: Option<Loop>,
+    machine: Option<Machine>,
+    registers: HashMap<Reg, Var>,
 }
 
-#[allow(unused_variables)]
 impl<'a> Emitter<'a> {
+    pub fn new(object: Object, parts: Parts<'a>) -> Self {
+        let Parts {
+            program,
+            options,
+            maps,
+            events,
+            faults,
+            stacks,
+        } = parts;
+        let mut builder = Builder::default();
+        builder.object = object;
+        let mut attached = program
+            .probes
+            .iter()
+            .filter(|probe| gate::applies_to(probe));
+        Self {
+            builder,
+            program,
+            options,
+            maps,
+            events,
+            faults,
+            stacks,
+            scratch: Scratch::default(),
+            attached_outline: attached.any(|probe| prepare::has_outlined_code(&probe.body)),
+            probe: ProbeId(0),
+            variables: Variables::default(),
+            frame: Frame::default(),
+        }
+    }
+
+    pub fn finish(mut self) -> Result<Object> {
+        self.size_scratch();
+        self.builder.finish()
+    }
+
     /// Defines the entry function of a program, which returns 0 if it runs off its end. `section`
     /// is its name in an exported object, such as `kprobe/vfs_read`.
     pub fn program(&mut self, section: &str, code: impl FnOnce(&mut Self)) -> FunctionRef {
-        todo!()
+        let entry = self.function_with_context(section, Linkage::Global, code);
+        self.object.functions[entry.0 as usize].section = Some(section.into());
+        entry
+    }
+
+    /// Defines a function that takes a program's context and can run bodies.
+    pub fn function_with_context(
+        &mut self,
+        name: &str,
+        linkage: Linkage,
+        code: impl FnOnce(&mut Self),
+    ) -> FunctionRef {
+        self.function(name, linkage, |cx, [context]| {
+            let frame = Frame {
+                context: Some(context),
+                ..Frame::default()
+            };
+            let outer = std::mem::replace(&mut cx.frame, frame);
+            cx.releasing(code);
+            cx.ret(0);
+            cx.hold_scratch_where_used();
+            cx.frame = outer;
+        })
     }
 
     /// The program's argument. Loops and callbacks lack it: whatever in them needs it (context
     /// inputs, stacks) is computed before they start.
     pub fn context(&self) -> Var {
-        todo!()
+        self.frame
+            .context
+            .expect("what needs the context is hoisted out of loops")
     }
 
-    /// Runs `function`, the body of `probe` or a variant of it, and then carries on. An attached
-    /// probe's body does nothing before all are attached, or once one has sent `Exit`.
-    pub fn body(&mut self, probe: ProbeId, function: &Function, trigger: &dyn Trigger) {
-        todo!()
+    /// Runs `function`, the body of `probe` or a variant of it, and then carries on with what it
+    /// returned. An attached probe's body does nothing before all are attached, or once one has
+    /// sent `Exit`.
+    pub fn body(&mut self, probe: ProbeId, function: &Function, trigger: &dyn Trigger) -> Var {
+        let definition = &self.program.probes[probe.index()];
+        let (result, end) = (self.var(0), self.label());
+        self.set_site(definition.site);
+        self.probe = probe;
+        let attached = gate::applies_to(definition);
+        if attached {
+            self.skip_unless_tracing(end);
+        }
+        (self.frame.end, self.frame.result) = (Some(end), Some(result));
+        self.frame.registers.clear();
+        self.releasing(|cx| {
+            let prepared = prepare::prepare(function);
+            cx.place_variables(function, &prepared, attached && cx.attached_outline);
+            cx.code(&prepared.code, trigger);
+        });
+        self.bind(end);
+        result
     }
 
     /// Jumps to `label` unless attached probes are to run now. [`Self::body`] does this itself.
     pub fn skip_unless_tracing(&mut self, label: Label) {
-        todo!()
+        gate::skip_unless_open(self, label);
     }
 
     /// The probe whose body is being compiled.
     pub fn probe(&self) -> ProbeId {
-        todo!()
+        self.probe
     }
 
     /// The end of the probe's body. Not for use in loops and callbacks.
     pub fn end(&self) -> Label {
-        todo!()
+        self.frame.end.expect("a body is being compiled")
     }
 
     /// Counts a fault at the current site.
@@ -77,120 +201,43 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn word(&mut self, word: Word) -> Operand {
-        todo!()
+        match word {
+            Word::Imm(number) => number.into(),
+            Word::Reg(reg) => match self.variables.in_memory(reg) {
+                Some(place) => self.load_word(place).into(),
+                None => self.register(reg).into(),
+            },
+        }
     }
 
     /// Gives an IR register a value, which must be a number to the verifier.
     pub fn define(&mut self, reg: Reg, value: impl Into<Operand>) {
-        todo!()
+        match self.variables.in_memory(reg) {
+            Some(place) => self.store_word(place, value),
+            None => {
+                let var = self.register(reg);
+                self.set(var, value);
+            }
+        }
+    }
+
+    fn register(&mut self, reg: Reg) -> Var {
+        *self
+            .frame
+            .registers
+            .entry(reg)
+            .or_insert_with(|| self.builder.unset())
     }
 
     pub fn buffer(&self, buf: Buf) -> Buffer {
-        todo!()
+        self.variables.buffer(buf)
     }
 
     pub fn data(&self, data: Data) -> Bytes<'a> {
-        todo!()
-    }
-
-    pub fn input(&mut self, input: Input) -> Operand {
-        todo!()
-    }
-
-    /// Reads an integer of traced memory. If that fails it gives 0 and jumps to `failed`, if given.
-    /// No fault is counted.
-    pub fn read_int(
-        &mut self,
-        space: Space,
-        address: impl Into<Operand>,
-        offset: i32,
-        int: Int,
-        failed: Option<Label>,
-    ) -> Var {
-        todo!()
-    }
-
-    /// Memory of any size, aligned to 8 and not initialised, that is this run's own until the
-    /// current IR instruction ends. It is on the stack if it is small, else in scratch space.
-    pub fn temporary(&mut self, bytes: u32) -> Place {
-        todo!()
-    }
-
-    /// As [`Self::temporary`], but always in scratch space: it can be indexed by a variable, need
-    /// not be initialised for a helper, and is there in long loops and callbacks. A run that gets as
-    /// far as using scratch space pays a few nanoseconds for it, once.
-    pub fn scratch(&mut self, bytes: u32) -> Place {
-        todo!()
-    }
-
-    /// Writes a leaf as `shape` at `to`, which has [`Buffer::size`] bytes.
-    pub fn store_leaf(&mut self, to: Place, shape: Shape, leaf: Leaf) {
-        todo!()
-    }
-
-    /// Reads what [`Self::store_leaf`] wrote.
-    pub fn load_leaf(&mut self, dest: Dest, from: Place, shape: Shape) {
-        todo!()
-    }
-
-    /// Gives a register or buffer its zero value.
-    pub fn clear(&mut self, dest: Dest) {
-        todo!()
-    }
-
-    /// `dst = src` as [`sonde_dsl::ir::Op::Assign`] has it, at the cost of the real length.
-    pub fn assign(&mut self, dst: Buffer, src: Bytes<'_>) {
-        todo!()
-    }
-
-    /// The length in bytes: a constant, or clamped to the capacity.
-    pub fn length(&mut self, bytes: Bytes<'_>) -> Operand {
-        todo!()
-    }
-
-    /// Completes a counted buffer whose first `length` bytes have been written.
-    pub fn set_length(&mut self, buffer: Buffer, length: impl Into<Operand>) {
-        todo!()
-    }
-
-    /// Zeroes all that a counted buffer does not use, so that the whole can be a hash key.
-    pub fn pad(&mut self, buffer: Buffer) {
-        todo!()
-    }
-
-    /// Writes the [`sonde_dsl::record`] encoding, padded with zeros, and returns its size. `to`
-    /// needs room for 16 bytes more than the capacity rounded up to 8.
-    pub fn encode(&mut self, to: Place, bytes: Bytes<'_>) -> Operand {
-        todo!()
-    }
-
-    /// Jumps to `different` unless the two have the same length and contents.
-    pub fn compare(&mut self, left: Bytes<'_>, right: Bytes<'_>, different: Label) {
-        todo!()
-    }
-
-    /// Repeats `round` until it jumps to `done`, up to millions of times on every kernel, while the
-    /// verifier checks it once. No variable, label or stack space passes into a round, out of it, or
-    /// across a long loop or [`Self::loop_body`] within it: keep state in [`Self::scratch`].
-    pub fn long_loop(&mut self, round: impl FnOnce(&mut Self, Loop)) {
-        todo!()
-    }
-
-    /// Compiles IR within [`Self::long_loop`] or [`Self::callback`]; `Break` and `Continue` go to
-    /// `labels`.
-    pub fn loop_body(&mut self, body: &Block, labels: Loop) {
-        todo!()
-    }
-
-    /// Makes `round` a callback of `N` arguments, of which the last is the environment, and lets
-    /// `call` hand it to a helper. It returns 0 at `next` or at its end, and 1 at `done`. A `Return`
-    /// within it takes effect after `call`. As in a long loop, only scratch space is shared.
-    pub fn callback<const N: usize>(
-        &mut self,
-        round: impl FnOnce(&mut Self, [Var; N], Loop),
-        call: impl FnOnce(&mut Self, Callback),
-    ) {
-        todo!()
+        match data {
+            Data::Buf(buf) => self.buffer(buf).into(),
+            Data::Const(id) => Bytes::Constant(&self.program.constants[id.index()]),
+        }
     }
 }
 

@@ -1,7 +1,18 @@
 //! A plain description of everything to be loaded: maps, data, functions and programs.
 
+mod btf;
+mod function;
+mod lines;
+mod link;
+mod listing;
+
 use foldhash::HashMap;
 use libbpf_rs::libbpf_sys as sys;
+
+pub use btf::{Btf, CodeInfo};
+pub use function::{Function, Insn, Reference, opcode};
+pub use lines::Lines;
+pub use link::Linked;
 
 use crate::asm::{Base, Place};
 
@@ -51,6 +62,11 @@ impl MapSpec {
         Self::new(name, sys::BPF_MAP_TYPE_ARRAY, 4, value_size, entries)
     }
 
+    /// Whether the kernel wants to be told the types of its keys and values.
+    pub fn needs_types(&self) -> bool {
+        self.kind == sys::BPF_MAP_TYPE_TASK_STORAGE
+    }
+
     pub fn with_flags(self, flags: u32) -> Self {
         Self { flags, ..self }
     }
@@ -98,6 +114,9 @@ impl ProgramKind<'_> {
 #[derive(Debug, Default)]
 pub struct Object {
     pub(crate) maps: Vec<MapSpec>,
+    pub(crate) functions: Vec<Function>,
+    pub(crate) license: String,
+    pub(crate) lines: Lines,
     pub(crate) globals: Option<MapRef>,
     pub(crate) constants: Option<MapRef>,
     pub(crate) constant_bytes: Vec<u8>,
@@ -158,7 +177,37 @@ impl Object {
         Place::new(Base::Value(map), offset as i32)
     }
 
+    pub fn add_function(&mut self, function: Function) -> FunctionRef {
+        let reference = FunctionRef(self.functions.len() as u32);
+        self.function_names.insert(function.name.clone(), reference);
+        self.functions.push(function);
+        reference
+    }
+
+    pub fn function(&self, function: FunctionRef) -> &Function {
+        &self.functions[function.0 as usize]
+    }
+
+    /// A name for the function that no other has.
+    pub fn symbol(&self, function: FunctionRef) -> String {
+        format!(
+            "{}_{}",
+            identifier(&self.function(function).name),
+            function.0
+        )
+    }
+
     pub fn find_function(&self, name: &str) -> Option<FunctionRef> {
         self.function_names.get(name).copied()
     }
+}
+
+/// `name` as C, BTF and the kernel allow it.
+pub fn identifier(name: &str) -> String {
+    const LONGEST: usize = 100;
+    let lead = (!name.starts_with(|c: char| !c.is_ascii_digit())).then_some('_');
+    let rest = name
+        .chars()
+        .map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
+    lead.into_iter().chain(rest).take(LONGEST).collect()
 }

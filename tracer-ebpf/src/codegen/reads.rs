@@ -1,0 +1,169 @@
+//! Reading and writing traced memory.
+
+use sonde_dsl::ir::{Op, Shape, Space, Word};
+use sonde_dsl::types::Int;
+
+use super::{Buffer, Bytes, Emitter, Trigger};
+use crate::asm::{Control, Helper, Label, Operand, Place, Var};
+
+/// The helpers for the kernel's memory and for the process's.
+const BYTES: [Helper; 2] = [Helper::ReadKernel, Helper::ReadUser];
+const TEXT: [Helper; 2] = [Helper::ReadKernelText, Helper::ReadUserText];
+
+impl Emitter<'_> {
+    /// Compiles `Load`, `Read` or `ReadText`.
+    pub(super) fn read(&mut self, op: &Op, trigger: &dyn Trigger) {
+        let (failed, done) = (self.label(), self.label());
+        let space = match *op {
+            Op::Load {
+                dst,
+                space,
+                address,
+                offset,
+                int,
+            } => {
+                let address = self.word(address);
+                let value = self.read_int(space, address, offset, int, Some(failed));
+                self.define(dst, value);
+                self.jump(done);
+                self.bind(failed);
+                self.define(dst, 0);
+                space
+            }
+            Op::Read {
+                dst,
+                space,
+                address,
+                length,
+            } => {
+                let (dst, address, length) =
+                    (self.buffer(dst), self.word(address), self.word(length));
+                let length = self.bounded(length, Buffer::capacity(dst.shape));
+                match length {
+                    Operand::Imm(length) if dst.is_whole() => {
+                        let filled = length as u32 & !7;
+                        self.zero(dst.bytes().plus(filled), dst.room() - filled);
+                    }
+                    _ => self.start_filling(dst),
+                }
+                self.set_length(dst, length);
+                self.jump_if(length.equals(0), done);
+                let status = self.call_reader(BYTES, space, dst.bytes(), length, address);
+                self.jump_if(status.differs(0), failed);
+                self.jump(done);
+                self.bind(failed);
+                space
+            }
+            Op::ReadText {
+                dst,
+                space,
+                address,
+                limit,
+            } => {
+                let (dst, address, limit) =
+                    (self.buffer(dst), self.word(address), self.word(limit));
+                self.read_text(dst, space, address, limit, failed);
+                self.jump(done);
+                self.bind(failed);
+                self.assign(dst, Bytes::Constant(&[]));
+                space
+            }
+            _ => unreachable!("not a read"),
+        };
+        trigger.read_failed(self, space);
+        self.bind(done);
+        if self.variables.exposes_scratch {
+            self.need_scratch();
+        }
+    }
+
+    /// Reads an integer of traced memory. If that fails it gives 0 and jumps to `failed`, if given.
+    /// No fault is counted.
+    pub fn read_int(
+        &mut self,
+        space: Space,
+        address: impl Into<Operand>,
+        offset: i32,
+        int: Int,
+        failed: Option<Label>,
+    ) -> Var {
+        let address = self.add(address, offset);
+        self.scope(|cx| {
+            let landing = cx.stack(8);
+            let size = u32::from(int.bytes).into();
+            let status = cx.call_reader(BYTES, space, landing, size, address.into());
+            let value = cx.load(landing, int);
+            if let Some(failed) = failed {
+                cx.jump_if(status.differs(0), failed);
+            }
+            value
+        })
+    }
+
+    /// Leaves `dst` in no particular state if it jumps to `failed`.
+    pub(super) fn read_text(
+        &mut self,
+        dst: Buffer,
+        space: Space,
+        address: Operand,
+        limit: Operand,
+        failed: Label,
+    ) {
+        let capacity = Buffer::capacity(dst.shape);
+        if !dst.is_text() {
+            let shape = Shape::Text(capacity);
+            let text = Buffer::at(shape, self.temporary(Buffer::size(shape)));
+            self.read_text(text, space, address, limit, failed);
+            return self.assign(dst, text.into());
+        }
+        self.start_filling(dst);
+        let limit = self.bounded(limit, capacity);
+        let size = self.add(limit, 1);
+        let count = self.call_reader(TEXT, space, dst.bytes(), size.into(), address);
+        self.jump_if(count.signed_at_most(0), failed);
+        self.finish_text(dst, count);
+    }
+
+    fn call_reader(
+        &mut self,
+        [kernel, user]: [Helper; 2],
+        space: Space,
+        to: Place,
+        size: Operand,
+        from: Operand,
+    ) -> Var {
+        let result = self.unset();
+        let call = |cx: &mut Self, helper| {
+            let returned = cx.call(helper, (to, size, from));
+            cx.set(result, returned);
+        };
+        match space {
+            Space::Kernel => call(self, kernel),
+            Space::User => call(self, user),
+            Space::Either => self.either(
+                from.signed_below(0),
+                |cx| call(cx, kernel),
+                |cx| call(cx, user),
+            ),
+        }
+        result
+    }
+
+    pub(super) fn write_user(&mut self, address: Word, src: Bytes<'_>, length: Word) -> Var {
+        let (address, length, result) = (self.word(address), self.word(length), self.var(0));
+        // Text has its terminator to give too, and a constant is followed by zeros.
+        let most = match src {
+            Bytes::Buffer(buffer) if !buffer.is_text() => src.capacity(),
+            _ => src.capacity() + 1,
+        };
+        self.when(length.differs(0), |cx| {
+            // The verifier must see that the size is not 0.
+            let less_one = cx.sub(length, 1);
+            let less_one = cx.clamp(less_one, most.saturating_sub(1));
+            let (size, from) = (cx.add(less_one, 1), cx.start_of(src));
+            let status = cx.call(Helper::WriteUser, (address, from, size));
+            cx.set(result, status);
+        });
+        result
+    }
+}

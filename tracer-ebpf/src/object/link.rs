@@ -1,0 +1,79 @@
+//! Lays a program's functions end to end and fills in their references.
+
+use libbpf_rs::libbpf_sys as sys;
+use sonde_dsl::ir::SiteId;
+
+use super::{FunctionRef, Insn, MapRef, Object, Reference};
+
+/// An entry function and all that it calls.
+#[derive(Debug)]
+pub struct Linked {
+    pub insns: Vec<Insn>,
+    /// Each function with its first instruction, in order.
+    pub functions: Vec<(u32, FunctionRef)>,
+}
+
+impl Object {
+    /// `entry`, then each function that it can reach.
+    pub fn reachable_from(&self, entry: FunctionRef) -> Vec<FunctionRef> {
+        let (mut found, mut next) = (vec![entry], 0);
+        while let Some(&function) = found.get(next) {
+            for callee in self.function(function).callees() {
+                if !found.contains(&callee) {
+                    found.push(callee);
+                }
+            }
+            next += 1;
+        }
+        found
+    }
+
+    pub fn link(&self, entry: FunctionRef, map_fd: impl Fn(MapRef) -> i32) -> Linked {
+        let (mut insns, mut functions) = (Vec::new(), Vec::new());
+        for function in self.reachable_from(entry) {
+            functions.push((insns.len() as u32, function));
+            insns.extend(&self.function(function).insns);
+        }
+        for &(start, function) in &functions {
+            for &(offset, reference) in &self.function(function).references {
+                let at = start + offset;
+                let distance_to = |callee| {
+                    let found = functions.iter().find(|(_, function)| *function == callee);
+                    found.map_or(0, |&(start, _)| start as i32 - at as i32 - 1)
+                };
+                let immediate = match reference {
+                    Reference::Map(map) | Reference::Value(map, _) => map_fd(map),
+                    Reference::Call(callee) | Reference::Callback(callee) => distance_to(callee),
+                    Reference::Kernel(kfunc) => kfunc.btf_id as i32,
+                };
+                let insn: &mut Insn = &mut insns[at as usize];
+                (insn.src, insn.immediate) = (reference.pseudo_register(), immediate);
+                if let Reference::Value(_, offset) = reference {
+                    insns[at as usize + 1].immediate = offset;
+                }
+            }
+        }
+        Linked { insns, functions }
+    }
+}
+
+impl Reference {
+    /// The source register that tells the kernel what the immediate means.
+    pub(super) fn pseudo_register(self) -> u8 {
+        (match self {
+            Self::Map(_) => sys::BPF_PSEUDO_MAP_FD,
+            Self::Value(..) => sys::BPF_PSEUDO_MAP_VALUE,
+            Self::Call(_) => sys::BPF_PSEUDO_CALL,
+            Self::Callback(_) => sys::BPF_PSEUDO_FUNC,
+            Self::Kernel(_) => sys::BPF_PSEUDO_KFUNC_CALL,
+        }) as u8
+    }
+}
+
+impl Linked {
+    /// The script text that an instruction came from.
+    pub fn site_at(&self, object: &Object, insn: u32) -> Option<SiteId> {
+        let &(start, function) = self.functions.iter().rfind(|&&(start, _)| start <= insn)?;
+        object.function(function).site_at(insn - start)
+    }
+}
