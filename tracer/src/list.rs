@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use sonde_dsl::source::{Source, Sources};
+use sonde_host::Machine;
 
+use crate::log::Log;
 use crate::run::{self, Settings, Target};
 
 pub fn matching(query: &str, settings: &Settings) -> Result<u8> {
@@ -12,13 +14,15 @@ pub fn matching(query: &str, settings: &Settings) -> Result<u8> {
              Treating '{query}' as a search pattern."
         ));
     }
-    print(&[query.into()], settings)
+    let machine = settings.machine(&Target::open(settings)?);
+    print(&[query.into()], &machine, settings.log)
 }
 
 pub fn used_by(script: Source, settings: &Settings) -> Result<u8> {
+    let machine = settings.machine(&Target::open(settings)?);
     let mut sources = Sources::default();
-    match sonde_dsl::probe_patterns(script, &settings.compiler, &mut sources) {
-        Ok(patterns) => print(&patterns, settings),
+    match sonde_dsl::probe_patterns(script, &settings.compiler, &mut sources, &machine) {
+        Ok(patterns) => print(&patterns, &machine, settings.log),
         Err(diagnostic) => {
             settings.log.diagnostic(&diagnostic, &sources);
             Ok(1)
@@ -26,9 +30,7 @@ pub fn used_by(script: Source, settings: &Settings) -> Result<u8> {
     }
 }
 
-fn print(queries: &[String], settings: &Settings) -> Result<u8> {
-    let log = settings.log;
-    let machine = settings.machine(&Target::open(settings)?);
+fn print(queries: &[String], machine: &Machine, log: Log) -> Result<u8> {
     let mut text = String::new();
     for query in queries {
         let lines = machine.list(query, log.verbose);

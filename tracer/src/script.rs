@@ -94,6 +94,7 @@ fn settings(arguments: &Arguments) -> Result<Settings> {
         goal,
         pid: arguments.pid()?,
         command: arguments.command_words(),
+        script_picks_processes: false,
         duration: None,
         probe_filter: arguments.probe_filter.clone(),
         show_ir: stages.contains(&Stage::Ir),

@@ -29,7 +29,7 @@ use self::session::Session;
 pub use self::settings::{Buffering, Goal, PrintEverything, Settings, Sink};
 pub use self::target::Target;
 use crate::directory::Directory;
-use crate::log::reason;
+use crate::log::{Log, reason};
 use crate::{limits, privileges};
 
 /// bpftrace's status when a script is refused.
@@ -75,32 +75,43 @@ fn compile(script: Source, settings: &Settings, target: &Target) -> Compilation 
     let machine = settings.machine(target);
     let mut options = settings.compiler.clone();
     options.child_pid = target.child_pid();
-    let wants_help = options.named.iter().any(|(name, _)| name == "help");
     let mut compilation = sonde_dsl::compile(script, &options, &machine);
-    machine
-        .take_warnings()
-        .iter()
-        .for_each(|warning| log.warning(warning));
-
-    let known = &compilation.named_options;
-    if wants_help && !known.is_empty() && known.iter().all(|option| option.name != "help") {
-        log.write(&describe(known));
-        compilation.program = None;
-        return compilation;
-    }
     for diagnostic in &compilation.diagnostics {
         log.diagnostic(diagnostic, &compilation.sources);
+    }
+    if compilation.program.is_some() && !accepts(&compilation.named_options, &options.named, log) {
+        compilation.program = None;
     }
     compilation
 }
 
-fn describe(options: &[NamedOption]) -> String {
+/// Whether the script reads each of the `given` options. If not, or on `--help`, lists its own.
+fn accepts(known: &[NamedOption], given: &[(String, Option<String>)], log: Log) -> bool {
+    let unknown = given
+        .iter()
+        .filter(|(name, _)| known.iter().all(|option| option.name != *name));
+    let (help, wrong): (Vec<_>, Vec<_>) = unknown
+        .map(|(name, _)| format!("--{name}"))
+        .partition(|flag| flag == "--help");
+    if !wrong.is_empty() {
+        log.error(format_args!(
+            "unexpected program command line options: {}",
+            wrong.join(", ")
+        ));
+    } else if help.is_empty() {
+        return true;
+    }
     let line = |NamedOption { name, description }: &NamedOption| match description {
         Some(description) => format!("--{name}: {description}\n"),
         None => format!("--{name}\n"),
     };
-    let lines: String = options.iter().map(line).collect();
-    format!("HINT: expected program options:\n{lines}")
+    let lines: String = known.iter().map(line).collect();
+    if lines.is_empty() {
+        log.write("HINT: the script has no options\n");
+    } else {
+        log.write(&format!("HINT: expected program options:\n{lines}"));
+    }
+    false
 }
 
 fn execute(
@@ -114,8 +125,10 @@ fn execute(
         print(&program.to_string())?;
     }
     let options = sonde_ebpf::Options {
-        pid: settings.pid,
-        child: target.child_pid(),
+        pid: settings.pid.filter(|_| !settings.script_picks_processes),
+        child: target
+            .child_pid()
+            .filter(|_| !settings.script_picks_processes),
         verbose: settings.log.verbose || settings.show_verifier_log,
     };
     let compiled = Compiled::new(program, sources, &options)?;

@@ -25,6 +25,8 @@ pub struct Settings {
     pub pid: Option<u32>,
     /// Start this program with these arguments, and trace until it exits.
     pub command: Option<Vec<OsString>>,
+    /// The target only ends the run. Probes fire for every process, and the script filters.
+    pub script_picks_processes: bool,
     /// Stop this long after the probes are attached.
     pub duration: Option<Duration>,
     /// A regular expression that probes must match.
