@@ -1,6 +1,7 @@
 //! Set-up, tests, guests and benchmarks for sonde.
 
 mod apt;
+mod bench;
 mod cargo;
 mod guest;
 mod packages;
@@ -27,6 +28,8 @@ enum Task {
     },
     /// Run the lints, then the tests on this kernel and in guests
     Test(test::Options),
+    /// Measure sonde beside its peers
+    Bench(bench::Options),
     /// Run a shell command as root on another kernel, in QEMU
     Guest {
         /// Give up after this many seconds
@@ -53,6 +56,7 @@ fn perform(task: Task) -> Result<ExitCode> {
             Err(shell::as_root(sonde).args(args).exec().into())
         }
         Task::Test(options) => test::run(&options).map(|()| ExitCode::SUCCESS),
+        Task::Bench(options) => bench::run(&options),
         Task::Guest {
             timeout,
             kernel,

@@ -58,6 +58,17 @@ pub const GUEST: &[Package] = &[
     program("xz", "xz-utils"),
 ];
 
+pub const BENCH: &[Package] = &[
+    program("c++", "g++"),
+    program("chromium", "chromium"),
+    program("go", "golang-go"),
+    program("strip", "binutils"),
+    // It names the C library's frames where threads start.
+    package("libc6-dbg"),
+    package("postgresql"),
+    package("ripgrep"),
+];
+
 /// Installs those that the machine lacks.
 pub fn install(packages: &[Package]) -> Result<()> {
     let wanted = packages
