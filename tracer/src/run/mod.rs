@@ -101,15 +101,16 @@ fn accepts(known: &[NamedOption], given: &[(String, Option<String>)], log: Log) 
     } else if help.is_empty() {
         return true;
     }
-    let line = |NamedOption { name, description }: &NamedOption| match description {
-        Some(description) => format!("--{name}: {description}\n"),
-        None => format!("--{name}\n"),
+    let describe = |NamedOption { name, description }: &NamedOption| match description {
+        _ if help.is_empty() => format!(" --{name}"),
+        Some(description) => format!("\n--{name}: {description}"),
+        None => format!("\n--{name}"),
     };
-    let lines: String = known.iter().map(line).collect();
-    if lines.is_empty() {
-        log.write("HINT: the script has no options\n");
+    let options: String = known.iter().map(describe).collect();
+    if options.is_empty() {
+        log.write("HINT: no custom program options defined.\n");
     } else {
-        log.write(&format!("HINT: expected program options:\n{lines}"));
+        log.write(&format!("HINT: expected program options:{options}\n"));
     }
     false
 }
