@@ -70,7 +70,8 @@ pub trait Control: Sized {
         let b = self.builder();
         b.bind(next);
         b.update(counter, Alu::Add, step);
-        b.jump_if(counter.below(end), top);
+        // Older verifiers decide a comparison only if its right side is the constant.
+        b.jump_if(end.above(counter), top);
         b.bind(done);
     }
 

@@ -43,6 +43,8 @@ impl Builder {
     /// Adds claims and releases to the function, whose code must be complete.
     pub fn hold_scratch(&mut self, claim: impl Fn(&mut Self), release: impl Fn(&mut Self)) {
         let (code, labels) = (std::mem::take(&mut self.draft.code), self.draft.labels);
+        // The added code can land where any of the stack is in use.
+        self.draft.stack = self.draft.deepest_stack;
         let uses = (0..code.len()).filter(|&at| code[at].uses_scratch());
         let mut held = reachable(&code, labels, uses.collect());
         for (held, leads_to_use) in held.iter_mut().zip(leads_to_use(&code, labels)) {
