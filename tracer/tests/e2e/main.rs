@@ -4,4 +4,5 @@
 #[macro_use]
 pub mod harness;
 
+mod examples;
 mod harness_checks;
