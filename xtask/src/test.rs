@@ -19,8 +19,8 @@ use crate::{cargo, packages};
 
 const JOURNAL_VARIABLE: &str = "SONDE_TEST_JOURNAL";
 const GUEST_LIMIT: Duration = Duration::from_secs(20 * 60);
-/// Folders with a package.json whose `check` script lints and type-checks their JavaScript.
-const JAVASCRIPT_FOLDERS: &[&str] = &[];
+/// The report page's JavaScript. Its tools serve both the lints and the browser test.
+const PAGE_FOLDER: &str = "report/src/profile/page";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -46,6 +46,7 @@ impl Options {
 pub fn run(options: &Options) -> Result<()> {
     packages::install(packages::BUILD)?;
     packages::install(packages::TEST)?;
+    npm(&["ci", "--no-audit", "--no-fund", "--prefer-offline"])?;
     let summary = Summary::default();
     if options.filters.is_empty() {
         lint(&summary);
@@ -83,14 +84,14 @@ fn lint(summary: &Summary) {
             .args(["--", "--deny=warnings"])
             .run()
     });
-    for folder in JAVASCRIPT_FOLDERS {
-        summary.step(&format!("JavaScript in {folder}"), || {
-            let folder = repository().join(folder);
-            let npm = |args: &[&str]| Command::new("npm").args(args).current_dir(&folder).run();
-            npm(&["ci", "--no-audit", "--no-fund", "--prefer-offline"])?;
-            npm(&["run", "check"])
-        });
-    }
+    summary.step("JavaScript", || npm(&["run", "check"]));
+}
+
+fn npm(args: &[&str]) -> Result<()> {
+    Command::new("npm")
+        .args(args)
+        .current_dir(repository().join(PAGE_FOLDER))
+        .run()
 }
 
 fn test_here(filters: &[String], journal: &Path) -> Result<()> {
