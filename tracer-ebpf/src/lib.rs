@@ -16,6 +16,7 @@ mod faults;
 mod features;
 mod fired;
 mod gate;
+mod frequency;
 mod kernel_types;
 mod load;
 mod maps;

@@ -1,0 +1,222 @@
+//! What is kept for one key, and the code that changes it in place.
+//!
+//! Zeros are every aggregation's starting point, and every change is atomic: even memory that
+//! belongs to one CPU is shared by the probes that interrupt each other there.
+
+use sonde_dsl::ir::{Aggregation, BinaryOp, Cause, Dest, Leaf, Shape};
+
+use crate::asm::{Alu, Atomic, Builder, Control, Operand, Place, Var};
+use crate::codegen::{Buffer, Emitter};
+
+/// How often a compare-and-exchange is tried. Each failure means that another probe succeeded.
+const ATTEMPTS_AT_EXTREME: u32 = 32;
+const ATTEMPTS_AT_UPDATE: u32 = 256;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Cell {
+    /// Each as a [`Buffer`].
+    Leaves(Vec<Shape>),
+    /// A count or a sum.
+    Total,
+    /// A count, then a sum.
+    Mean { signed: bool },
+    /// The greatest `value ^ flip` as an unsigned number, then 1 once there is a value.
+    Extreme { flip: u64 },
+    /// This many counters.
+    Buckets(u32),
+}
+
+/// One step for a cell.
+#[derive(Debug, Clone, Copy)]
+pub enum Change {
+    /// What `Aggregate` does.
+    Fold(Operand),
+    /// What `MapUpdate` does. `old` is set to the value from before.
+    Update {
+        op: BinaryOp,
+        operand: Operand,
+        old: Option<Var>,
+    },
+}
+
+impl From<Aggregation> for Cell {
+    fn from(aggregation: Aggregation) -> Self {
+        let sign = |signed| u64::from(signed) << 63;
+        match aggregation {
+            Aggregation::Count | Aggregation::Sum => Self::Total,
+            Aggregation::Min { signed } => Self::Extreme { flip: !sign(signed) },
+            Aggregation::Max { signed } => Self::Extreme { flip: sign(signed) },
+            Aggregation::Mean { signed } => Self::Mean { signed },
+            Aggregation::Buckets(count) => Self::Buckets(count),
+        }
+    }
+}
+
+impl Cell {
+    /// In bytes: a multiple of 8, and not 0.
+    pub fn size(&self) -> u32 {
+        match self {
+            Self::Leaves(shapes) => {
+                let sizes = shapes.iter().map(|&shape| Buffer::size(shape));
+                sizes.fold(0, u32::saturating_add).max(8)
+            }
+            Self::Total => 8,
+            Self::Mean { .. } | Self::Extreme { .. } => 16,
+            Self::Buckets(count) => count.saturating_mul(8),
+        }
+    }
+
+    /// Each leaf of a plain value, with its offset.
+    pub fn leaves(&self) -> impl Iterator<Item = (Shape, u32)> {
+        let shapes = match self {
+            Self::Leaves(shapes) => shapes.as_slice(),
+            _ => &[],
+        };
+        shapes.iter().scan(0, |end, &shape| {
+            let offset = *end;
+            *end += Buffer::size(shape);
+            Some((shape, offset))
+        })
+    }
+
+    pub fn store(&self, cx: &mut Emitter<'_>, at: Place, value: &[Leaf]) {
+        for ((shape, offset), &leaf) in self.leaves().zip(value) {
+            cx.store_leaf(at.plus(offset), shape, leaf);
+        }
+    }
+
+    /// Gives `value` what `MapGet` gives.
+    pub fn load(&self, cx: &mut Emitter<'_>, at: Place, value: &[Dest]) {
+        if let Self::Leaves(_) = self {
+            for ((shape, offset), &dest) in self.leaves().zip(value) {
+                cx.load_leaf(dest, at.plus(offset), shape);
+            }
+        } else if let [Dest::Reg(reg)] = *value {
+            let summary = self.summary(cx, at);
+            cx.define(reg, summary);
+        }
+    }
+
+    fn summary(&self, b: &mut Builder, at: Place) -> Var {
+        let first = b.load_word(at);
+        match *self {
+            Self::Mean { signed } => {
+                let total = b.load_word(at.plus(8));
+                b.alu(if signed { Alu::SignedDiv } else { Alu::Div }, total, first)
+            }
+            Self::Extreme { flip } => {
+                let (extreme, is_set) = (b.xor(first, flip), b.load_word(at.plus(8)));
+                b.mul(extreme, is_set)
+            }
+            Self::Buckets(_) => b.var(0),
+            Self::Total | Self::Leaves(_) => first,
+        }
+    }
+
+    /// Merges one CPU's aggregation into `into`, which no other probe sees.
+    pub fn gather(&self, b: &mut Builder, into: Place, from: Place) {
+        for offset in (0..self.size()).step_by(8) {
+            let (all, one) = (b.load_word(into.plus(offset)), b.load_word(from.plus(offset)));
+            match self {
+                Self::Extreme { .. } => b.when(one.above(all), |b| b.set(all, one)),
+                _ => b.update(all, Alu::Add, one),
+            }
+            b.store_word(into.plus(offset), all);
+        }
+    }
+
+    /// Writes the cell of a key that has had only this change. Not for [`Self::Buckets`].
+    pub fn start(&self, b: &mut Builder, at: Place, change: Change) {
+        let (first, second): (Operand, Option<Operand>) = match (self, change) {
+            (Self::Mean { .. }, Change::Fold(value)) => (1.into(), Some(value)),
+            (&Self::Extreme { flip }, Change::Fold(value)) => {
+                (b.xor(value, flip).into(), Some(1.into()))
+            }
+            (_, Change::Fold(value)) => (value, None),
+            (_, Change::Update { op, operand, .. }) => (apply(b, op, 0.into(), operand), None),
+        };
+        b.store_word(at, first);
+        if let Some(second) = second {
+            b.store_word(at.plus(8), second);
+        }
+    }
+
+    pub fn change(&self, cx: &mut Emitter<'_>, at: Place, change: Change) {
+        match (self, change) {
+            (Self::Mean { .. }, Change::Fold(value)) => {
+                cx.atomic_add(at.plus(8), value);
+                cx.atomic_add(at, 1);
+            }
+            (&Self::Extreme { flip }, Change::Fold(value)) => {
+                let rank = cx.xor(value, flip);
+                retry(cx, at, ATTEMPTS_AT_EXTREME, |b, old, done| {
+                    b.jump_if(rank.at_most(old), done);
+                    rank.into()
+                });
+                cx.store_word(at.plus(8), 1);
+            }
+            (&Self::Buckets(count), Change::Fold(bucket)) => {
+                let bucket = cx.clamp(bucket, count - 1);
+                let offset = cx.shl(bucket, 3);
+                let counter = cx.index(at, offset);
+                cx.atomic_add(counter, 1);
+            }
+            (_, Change::Fold(value)) => cx.atomic_add(at, value),
+            (_, Change::Update { op, operand, old }) => update(cx, at, op, operand, old),
+        }
+    }
+}
+
+fn apply(b: &mut Builder, op: BinaryOp, left: Operand, right: Operand) -> Operand {
+    let test = match op {
+        BinaryOp::Eq => left.equals(right),
+        BinaryOp::Lt { signed: true } => left.signed_below(right),
+        BinaryOp::Lt { signed: false } => left.below(right),
+        BinaryOp::Le { signed: true } => left.signed_at_most(right),
+        BinaryOp::Le { signed: false } => left.at_most(right),
+        _ => left.differs(right),
+    };
+    match Alu::of(op) {
+        Some(alu) => b.alu(alu, left, right).into(),
+        None => b.flag(test).into(),
+    }
+}
+
+fn update(cx: &mut Emitter<'_>, at: Place, op: BinaryOp, operand: Operand, old: Option<Var>) {
+    let (atomic, operand) = match op {
+        BinaryOp::Add => (Atomic::Add, operand),
+        BinaryOp::Sub => (Atomic::Add, cx.negate(operand).into()),
+        BinaryOp::And => (Atomic::And, operand),
+        BinaryOp::Or => (Atomic::Or, operand),
+        BinaryOp::Xor => (Atomic::Xor, operand),
+        _ => {
+            return retry(cx, at, ATTEMPTS_AT_UPDATE, |b, before, _| {
+                old.into_iter().for_each(|old| b.set(old, before));
+                apply(b, op, before.into(), operand)
+            });
+        }
+    };
+    if atomic == Atomic::Add && old.is_none() {
+        return cx.atomic_add(at, operand);
+    }
+    let before = cx.fetch(atomic, at, operand);
+    old.into_iter().for_each(|old| cx.set(old, before));
+}
+
+/// Replaces the word by what `next` makes of it, unless `next` jumps to its label.
+fn retry(
+    cx: &mut Emitter<'_>,
+    at: Place,
+    attempts: u32,
+    next: impl FnOnce(&mut Builder, Var, crate::asm::Label) -> Operand,
+) {
+    cx.block(|cx, done| {
+        cx.repeat(attempts, 1, |cx, _, _| {
+            let old = cx.load_word(at);
+            let new = next(cx, old, done);
+            let found = cx.compare_exchange(at, old, new);
+            cx.jump_if(found.equals(old), done);
+        });
+        cx.fault(Cause::MapUpdateFailed);
+    });
+}

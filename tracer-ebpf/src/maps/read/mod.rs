@@ -1,0 +1,210 @@
+//! Reads and clears maps from user space, and serves what probes ask for them.
+
+mod hash;
+mod tiers;
+mod totals;
+
+use std::io;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use sonde_dsl::engine::{EngineError, Result, Row};
+use sonde_dsl::ir::{AfterRead, Map, MapId, Probe};
+use sonde_dsl::probe::ProbeKind;
+use sonde_dsl::record::Record;
+
+use self::tiers::Tiers;
+use self::totals::Totals;
+use super::key::tag;
+use super::scalar::Scalar;
+use super::table::Table;
+use super::{Layout, Maps, Planned};
+use crate::events::{Listener, StackSource, usable_cpus};
+use crate::frequency::each_op;
+use crate::load::Loaded;
+
+/// How many keys a loop in `begin` can insert on one CPU, where nothing can add tables meanwhile.
+const KEYS_ON_ONE_CPU: u64 = 1 << 20;
+
+pub struct MapReader {
+    maps: Vec<Planned>,
+    loaded: Arc<Loaded>,
+    pools: Vec<Arc<Tiers>>,
+    /// By map: the updates that probes sent here, and the keys of an aggregation that was zeroed.
+    spilled: Vec<Mutex<Totals>>,
+}
+
+impl MapReader {
+    pub fn open(maps: Maps, loaded: &Arc<Loaded>) -> Arc<Self> {
+        Arc::new(Self {
+            spilled: maps.maps.iter().map(|_| Mutex::default()).collect(),
+            maps: maps.maps,
+            loaded: Arc::clone(loaded),
+            pools: maps.pools.into_iter().map(|pool| Tiers::new(pool, loaded)).collect(),
+        })
+    }
+
+    /// Call before the tracer fires `probe`.
+    pub fn prepare(&self, probe: &Probe) -> Result<()> {
+        let mut result = Ok(());
+        each_op(probe, &mut |op, frequency| {
+            let Some(Planned { layout: Layout::Table(table), surveyed, .. }) =
+                op.map().map(|map| &self.maps[map.index()])
+            else {
+                return;
+            };
+            if frequency.kind == ProbeKind::End && *surveyed && result.is_ok() {
+                result = self.close_slots(table);
+            }
+            if op.writes_map() && frequency.per_firing > 1 && usable_cpus() == 1 {
+                let keys = frequency.per_firing.min(KEYS_ON_ONE_CPU);
+                self.pools[table.pools[0].number].make_room(keys);
+            }
+        });
+        result.map_err(|error| EngineError::new(format!("cannot prepare a map for end: {error}")))
+    }
+
+    /// Moves the keys in slots to the pools, which are all that `len` and `for` look at.
+    fn close_slots(&self, table: &Table) -> io::Result<()> {
+        let Some(slots) = table.slots else { return Ok(()) };
+        let mut entries = Vec::new();
+        slots.read(&self.loaded, |key, cell| entries.push((word_key(table, key), cell.to_vec())));
+        slots.close(&self.loaded);
+        entries.iter().try_for_each(|(key, cell)| self.insert(table, 0, key, cell))
+    }
+
+    /// All that probes have sent must have been drained.
+    pub fn read(
+        &self,
+        (id, map): (MapId, &Map),
+        after: AfterRead,
+        stacks: &mut dyn StackSource,
+    ) -> Result<Vec<Row>> {
+        let (totals, cell) = match &self.maps[id.index()].layout {
+            Layout::Scalar(scalar) => (self.read_scalar(scalar, after), &scalar.cell),
+            Layout::Table(table) => {
+                let failed = |error| EngineError::new(format!("cannot read {}: {error}", map.name));
+                (self.read_table(table, after).map_err(failed)?, &table.cell)
+            }
+        };
+        Ok(totals.into_rows(&map.key_shapes(), &map.storage(), cell, stacks))
+    }
+
+    fn read_scalar(&self, scalar: &Scalar, after: AfterRead) -> Totals {
+        let (loaded, words) = (&*self.loaded, Scalar::entry_size(&scalar.cell) as usize / 8);
+        let side = match after {
+            AfterRead::Keep => scalar.sides.in_use(loaded),
+            _ => scalar.sides.retire(loaded),
+        };
+        let mut totals = Totals::default();
+        for copy in scalar.memory.each(loaded) {
+            let entry = &copy[side * words..][..words];
+            if entry[0].load(Acquire) == 0 {
+                continue;
+            }
+            totals.add(Vec::new(), &scalar.cell, &bytes_of(&entry[1..]));
+            if after != AfterRead::Keep {
+                entry.iter().for_each(|word| word.store(0, SeqCst));
+            }
+            if after == AfterRead::Zero {
+                copy[scalar.sides.in_use(loaded) * words].store(1, SeqCst);
+            }
+        }
+        totals
+    }
+
+    fn read_table(&self, table: &Table, after: AfterRead) -> io::Result<Totals> {
+        let (loaded, empties) = (&*self.loaded, after != AfterRead::Keep);
+        let side = if empties { table.sides.retire(loaded) } else { table.sides.in_use(loaded) };
+        let mut totals = match empties {
+            true => std::mem::take(&mut *self.spilled(table.id)),
+            false => self.spilled(table.id).clone(),
+        };
+        // Where probes cannot see keys, it is enough that we remember them.
+        let remembers = table.spills || table.sparse;
+        let mut to_restore = Vec::new();
+        let mut visit = |key: &[u8], cell: &[u8]| {
+            totals.add_entry(table, key, cell);
+            if after == AfterRead::Zero && !remembers {
+                to_restore.push(key.to_vec());
+            }
+        };
+        if let Some(slots) = table.slots {
+            slots.read(loaded, |key, cell| visit(&word_key(table, key), cell));
+            empties.then(|| slots.empty(loaded));
+        }
+        if let Some(cache) = table.cache {
+            cache.read(loaded, side, &mut visit);
+            empties.then(|| cache.empty(loaded, side));
+        }
+        let length = table.lengths.map(|lengths| &loaded.words(lengths)[side]);
+        if table.evicts || length.is_none_or(|length| length.load(SeqCst) != 0) {
+            let ours = u64::from(table.id.0) << tag::MAP_SHIFT | side as u64;
+            let mask = u64::MAX << tag::MAP_SHIFT | tag::SIDE;
+            for pool in &table.pools {
+                self.pools[pool.number].sweep(|key, cell| {
+                    let is_ours = !table.key.tagged || Record(key).word() & mask == ours;
+                    is_ours.then(|| visit(key, cell)).is_some() && empties
+                })?;
+            }
+        }
+        if let Some(length) = length.filter(|_| empties) {
+            length.store(0, SeqCst);
+        }
+        if after == AfterRead::Zero && remembers {
+            let zeroed = totals.zeroed();
+            self.spilled(table.id).absorb(zeroed);
+        }
+        let side = table.sides.in_use(loaded);
+        for mut key in to_restore {
+            if table.key.tagged {
+                key[0] = key[0] & !(tag::SIDE as u8) | side as u8;
+            }
+            self.insert(table, side, &key, &[])?;
+        }
+        Ok(totals)
+    }
+
+    /// Adds an entry unless a probe has. `key` has the size of its pool's keys, or is the smallest.
+    fn insert(&self, table: &Table, side: usize, key: &[u8], cell: &[u8]) -> io::Result<()> {
+        let fitting = table.pools.iter().find(|pool| pool.key_size as usize >= key.len());
+        let pool = fitting.unwrap_or(&table.pools[0]);
+        let length = table.lengths.map(|lengths| &self.loaded.words(lengths)[side]);
+        let before = length.map_or(0, |length| length.fetch_add(1, SeqCst));
+        let has_room = table.evicts || table.limit.is_none_or(|limit| before < limit.into());
+        if !(has_room && self.pools[pool.number].insert(key, cell)?) {
+            length.map(|length| length.fetch_sub(1, SeqCst));
+        }
+        Ok(())
+    }
+
+    fn spilled(&self, map: MapId) -> MutexGuard<'_, Totals> {
+        self.spilled[map.index()].lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Listener for MapReader {
+    fn poll(&self) {
+        self.pools.iter().for_each(Tiers::serve);
+    }
+
+    fn spilled(&self, record: &[u8]) {
+        let mut record = Record(record);
+        if let Layout::Table(table) = &self.maps[record.word() as usize].layout {
+            let (cell, key) = record.0.split_at(table.cell.size() as usize);
+            self.spilled(table.id).add_entry(table, key, cell);
+        }
+    }
+}
+
+/// The pools' form of a key that is one word, in a table with one side.
+fn word_key(table: &Table, key: u64) -> Vec<u8> {
+    let tag = table.key.tagged.then_some(u64::from(table.id.0) << tag::MAP_SHIFT);
+    tag.into_iter().chain([key]).flat_map(u64::to_ne_bytes).collect()
+}
+
+/// A copy of memory that probes may be changing.
+pub(super) fn bytes_of(words: &[AtomicU64]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.load(Acquire).to_ne_bytes()).collect()
+}

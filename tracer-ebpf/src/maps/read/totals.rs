@@ -1,0 +1,180 @@
+//! Decodes entries from the kernel's layouts, and merges those of one key into a row.
+
+use std::collections::hash_map::Entry;
+
+use foldhash::HashMap;
+use sonde_dsl::engine::{self, Row};
+use sonde_dsl::ir::{Shape, Storage};
+use sonde_dsl::record::{Record, push_bytes, push_word};
+
+use crate::codegen::Buffer;
+use crate::events::{StackSource, expand_stacks, has_stacks};
+use crate::maps::cell::Cell;
+use crate::maps::key::{KeyLayout, tag};
+use crate::maps::table::Table;
+
+/// What is known so far about one key.
+#[derive(Debug, Clone)]
+enum Total {
+    /// A record in which each stack is still one word.
+    Leaves(Vec<u8>),
+    Sums([u64; 2]),
+    /// As in [`Cell::Extreme`].
+    Greatest([u64; 2]),
+    Buckets(Vec<(u32, u64)>),
+}
+
+impl Total {
+    fn decode(cell: &Cell, bytes: &[u8]) -> Self {
+        let mut words = Record(&bytes[..cell.size() as usize]);
+        match *cell {
+            Cell::Leaves(_) => {
+                let mut record = Vec::new();
+                for (shape, offset) in cell.leaves() {
+                    push_leaf(&mut record, shape, &bytes[offset as usize..]);
+                }
+                Self::Leaves(record)
+            }
+            Cell::Total | Cell::Mean { .. } => Self::Sums([words.word(), words.word()]),
+            Cell::Extreme { .. } => Self::Greatest([words.word(), words.word()]),
+            Cell::Buckets(count) => {
+                let buckets = (0..count).map(|bucket| (bucket, words.word()));
+                Self::Buckets(buckets.filter(|&(_, count)| count != 0).collect())
+            }
+        }
+    }
+
+    fn merge(&mut self, other: Self) {
+        match (self, other) {
+            (Self::Sums(ours), Self::Sums(theirs)) => {
+                *ours = [0, 1].map(|word| ours[word].wrapping_add(theirs[word]));
+            }
+            (Self::Greatest(ours), Self::Greatest(theirs)) => {
+                *ours = [0, 1].map(|word| ours[word].max(theirs[word]));
+            }
+            (Self::Buckets(ours), Self::Buckets(theirs)) => {
+                for (bucket, count) in theirs {
+                    match ours.binary_search_by_key(&bucket, |&(bucket, _)| bucket) {
+                        Ok(at) => ours[at].1 += count,
+                        Err(at) => ours.insert(at, (bucket, count)),
+                    }
+                }
+            }
+            // The first is the one that probes find.
+            _ => {}
+        }
+    }
+}
+
+/// By key: a record in which each stack is still one word.
+#[derive(Debug, Clone, Default)]
+pub struct Totals(HashMap<Vec<u8>, Total>);
+
+impl Totals {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn merge(&mut self, key: Vec<u8>, total: Total) {
+        match self.0.entry(key) {
+            Entry::Occupied(known) => known.into_mut().merge(total),
+            Entry::Vacant(new) => _ = new.insert(total),
+        }
+    }
+
+    /// Adds a cell under a key that is a record already.
+    pub fn add(&mut self, key: Vec<u8>, cell: &Cell, bytes: &[u8]) {
+        self.merge(key, Total::decode(cell, bytes));
+    }
+
+    /// Adds an entry as the kernel holds it.
+    pub fn add_entry(&mut self, table: &Table, key: &[u8], cell: &[u8]) {
+        let total = if table.sparse {
+            let bucket = Record(key).word() as u32 >> tag::BUCKET_SHIFT;
+            Total::Buckets(vec![(bucket, Record(cell).word())])
+        } else {
+            Total::decode(&table.cell, cell)
+        };
+        self.merge(decode_key(&table.key, key), total);
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(key, total)| self.merge(key, total));
+    }
+
+    /// The same keys with nothing aggregated.
+    pub fn zeroed(&self) -> Self {
+        let zero = |total: &Total| match total {
+            Total::Greatest(_) => Total::Greatest([0; 2]),
+            Total::Buckets(_) => Total::Buckets(Vec::new()),
+            _ => Total::Sums([0; 2]),
+        };
+        Self(self.0.iter().map(|(key, total)| (key.clone(), zero(total))).collect())
+    }
+
+    pub fn into_rows(
+        mut self,
+        key_shapes: &[Shape],
+        storage: &Storage,
+        cell: &Cell,
+        stacks: &mut dyn StackSource,
+    ) -> Vec<Row> {
+        let mut expand = |shapes: &[Shape], record: Vec<u8>| {
+            let mut expanded = Vec::new();
+            expand_stacks(shapes, Record(&record), stacks, &mut expanded);
+            expanded
+        };
+        if has_stacks(key_shapes) {
+            // Several ids can stand for one stack.
+            for (key, total) in std::mem::take(&mut self.0) {
+                self.merge(expand(key_shapes, key), total);
+            }
+        }
+        let row = |(key, total)| {
+            let cell = match (total, cell, storage) {
+                (Total::Leaves(record), Cell::Leaves(shapes), _) if has_stacks(shapes) => {
+                    engine::Cell::Leaves(expand(shapes, record))
+                }
+                (Total::Leaves(record), ..) => engine::Cell::Leaves(record),
+                (Total::Sums([sum, _]), _, Storage::Leaves(_)) => {
+                    engine::Cell::Leaves(sum.to_ne_bytes().into())
+                }
+                (Total::Sums([count, total]), Cell::Mean { .. }, _) => {
+                    engine::Cell::Mean { count, total }
+                }
+                (Total::Greatest([rank, 1]), Cell::Extreme { flip }, _) => {
+                    engine::Cell::Word(rank ^ flip)
+                }
+                (Total::Greatest(_), ..) => engine::Cell::Word(0),
+                (Total::Sums([sum, _]), ..) => engine::Cell::Word(sum),
+                (Total::Buckets(buckets), ..) => engine::Cell::Buckets(buckets),
+            };
+            Row { key, cell }
+        };
+        self.0.into_iter().map(row).collect()
+    }
+}
+
+fn decode_key(layout: &KeyLayout, key: &[u8]) -> Vec<u8> {
+    let mut record = Vec::with_capacity(layout.fixed as usize);
+    let mut packed = Record(&key[layout.fixed as usize..]);
+    for &(shape, offset) in &layout.leaves {
+        match offset {
+            Some(offset) => push_leaf(&mut record, shape, &key[offset as usize..]),
+            None => push_bytes(&mut record, packed.bytes()),
+        }
+    }
+    record
+}
+
+/// Encodes the [`Buffer`] that `bytes` start with.
+fn push_leaf(record: &mut Vec<u8>, shape: Shape, bytes: &[u8]) {
+    let capacity = Buffer::capacity(shape) as usize;
+    let leaf = match shape {
+        Shape::Word | Shape::Stack { .. } => return push_word(record, Record(bytes).word()),
+        _ if Buffer::is_counted(shape) => Record(&bytes[..8 + capacity]).bytes(),
+        Shape::Text(_) => bytes[..capacity].split(|&byte| byte == 0).next().unwrap_or_default(),
+        _ => &bytes[..capacity],
+    };
+    push_bytes(record, leaf);
+}
