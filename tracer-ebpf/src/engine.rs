@@ -31,6 +31,8 @@ pub struct Options {
     pub child: Option<u32>,
     /// Put the verifier's log in the error when it refuses a program.
     pub verbose: bool,
+    /// Maps that the tracer clears by itself while probes run, with no `clear()` in the script.
+    pub drained_maps: Vec<MapId>,
 }
 
 /// A script as BPF code. Making one needs no privileges.
@@ -51,8 +53,8 @@ impl Compiled {
         let mut object = Object::default();
         object.license.clone_from(&program.config.license);
         object.lines = Lines::new(program, sources);
-        let maps = Maps::plan(program, &mut object)?;
-        let events = Events::plan(program, &mut object)?;
+        let maps = Maps::plan(program, options, &mut object)?;
+        let events = Events::plan(program, &maps, &mut object);
         let stacks = Stacks::plan(program, &mut object)?;
         let faults = Faults::default();
 
@@ -95,11 +97,13 @@ impl Compiled {
     pub fn load(self) -> Result<KernelEngine> {
         let loaded = Arc::new(Loaded::new(self.object, self.shown_log)?);
         let fired = self.fired.into_iter().map(|probe| probe.load(&loaded));
+        let maps = MapReader::open(self.maps, &loaded);
         let engine = KernelEngine {
             fired: fired.collect::<Result<_>>()?,
             attacher: Attacher::load(self.plan, &loaded)?,
-            maps: MapReader::open(self.maps, &loaded)?,
-            events: EventReader::open(self.events, &loaded)?,
+            events: EventReader::open(self.events, &loaded, maps.listener())?,
+            maps,
+            stacks: self.stacks,
             faults: self.faults,
             loaded,
         };
@@ -116,18 +120,21 @@ impl Compiled {
 pub struct KernelEngine {
     attacher: Attacher,
     fired: Vec<FiredProbe<OwnedFd>>,
-    maps: MapReader,
+    maps: Arc<MapReader>,
     events: EventReader,
+    stacks: Stacks,
     faults: Faults,
     loaded: Arc<Loaded>,
 }
 
 impl Engine for KernelEngine {
     fn fire(&mut self, probe: ProbeId, repeat: u32) -> Result<Fired> {
-        match self.fired.binary_search_by_key(&probe, |fired| fired.probe) {
+        self.maps.prepare(probe)?;
+        let index = self.fired.binary_search_by_key(&probe, |fired| fired.probe);
+        self.events.while_firing(probe, || match index {
             Ok(index) => self.fired[index].fire(repeat),
             Err(_) => self.attacher.iterate(probe),
-        }
+        })
     }
 
     fn attach(&mut self) -> Result<Vec<EngineError>> {
@@ -139,6 +146,7 @@ impl Engine for KernelEngine {
     fn detach(&mut self) {
         gate::close(&self.loaded);
         self.attacher.detach();
+        self.events.flush();
     }
 
     fn unwatch(&mut self, address: u64) {
@@ -150,11 +158,12 @@ impl Engine for KernelEngine {
     }
 
     fn next_event(&mut self) -> Option<(EventId, Record<'_>)> {
-        self.events.next_event()
+        self.events.next_event(&mut self.stacks)
     }
 
     fn read_map(&mut self, map: MapId, after: AfterRead) -> Result<Vec<Row>> {
-        self.maps.read(map, after)
+        self.events.flush();
+        self.maps.read(map, after, &mut self.stacks)
     }
 
     fn faults(&mut self) -> Vec<Fault> {

@@ -60,7 +60,14 @@ fn walk<'a>(block: &'a [Inst], outer: Frequency, visit: &mut impl FnMut(&'a Op, 
         };
         let per_firing = outer.per_firing.saturating_mul(rounds);
         for block in op.blocks() {
-            walk(block, Frequency { per_firing, ..outer }, visit);
+            walk(
+                block,
+                Frequency {
+                    per_firing,
+                    ..outer
+                },
+                visit,
+            );
         }
     }
 }

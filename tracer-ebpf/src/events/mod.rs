@@ -80,6 +80,8 @@ pub struct Events {
     overflows: bool,
     /// By probe: the tracer fires it and it has a loop, so it can wait for the pump.
     patient: Vec<bool>,
+    /// By event: the shapes of its leaves, if a stack is among them.
+    with_stacks: Vec<Option<Vec<Shape>>>,
 }
 
 impl Events {
@@ -88,7 +90,13 @@ impl Events {
         let size = traffic.ring_size(program.config.perf_rb_pages);
         let overflows = traffic.fired > u64::from(size / 2);
         let channel = (traffic.largest > 0 || maps.grows()).then(|| Channel {
-            ring: object.map(MapSpec::new("events", sys::BPF_MAP_TYPE_RINGBUF, 0, 0, size)),
+            ring: object.map(MapSpec::new(
+                "events",
+                sys::BPF_MAP_TYPE_RINGBUF,
+                0,
+                0,
+                size,
+            )),
             size,
             wake_at: object.global(64),
             deferred: object.global(8),
@@ -99,7 +107,9 @@ impl Events {
                 .collect(),
             patience: object.global(8),
         });
+        let shapes = program.events.iter().map(argument_shapes);
         Self {
+            with_stacks: shapes.map(|s| has_stacks(&s).then_some(s)).collect(),
             channel,
             needs_pump: traffic.attached > 0 || overflows || maps.grows(),
             overflows,
@@ -158,8 +168,10 @@ impl Traffic {
         let chosen = || {
             let attached = match self.attached {
                 0 => 0,
-                bytes => (bytes.saturating_mul(4))
-                    .clamp(RING_FOR_TRICKLES, RING_FOR_STREAMS * usable_cpus().isqrt().min(4)),
+                bytes => (bytes.saturating_mul(4)).clamp(
+                    RING_FOR_TRICKLES,
+                    RING_FOR_STREAMS * usable_cpus().isqrt().min(4),
+                ),
             };
             let fired = match self.fired.saturating_mul(2) {
                 bytes if bytes <= RING_FOR_TRICKLES => bytes,

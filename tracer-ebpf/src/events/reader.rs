@@ -10,14 +10,14 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use sonde_dsl::engine::{EngineError, Result};
-use sonde_dsl::ir::{EventId, ProbeId, Program, Shape};
+use sonde_dsl::ir::{EventId, ProbeId};
 use sonde_dsl::record::Record;
 
 use super::drain::{Batch, Drain, Listener};
 use super::patience::PATIENCE;
 use super::pump::Pump;
 use super::ring::split_record;
-use super::{Events, SPILL, StackSource, argument_shapes, expand_stacks, has_stacks};
+use super::{Events, SPILL, StackSource, expand_stacks};
 use crate::load::Loaded;
 
 pub struct EventReader {
@@ -30,15 +30,12 @@ pub struct EventReader {
     /// How much of `batch` has been handed out.
     position: usize,
     failure: Option<io::Error>,
-    /// By event: the shapes of its leaves, if a stack is among them.
-    with_stacks: Vec<Option<Vec<Shape>>>,
     expanded: Vec<u8>,
 }
 
 impl EventReader {
     pub fn open(
         events: Events,
-        program: &Program,
         loaded: &Arc<Loaded>,
         listener: Option<Arc<dyn Listener>>,
     ) -> Result<Self> {
@@ -50,7 +47,6 @@ impl EventReader {
             let start = || Pump::start(loaded.map(channel.ring), Arc::clone(drain));
             pump = events.needs_pump.then(start).transpose().map_err(failed)?;
         }
-        let shapes = program.events.iter().map(argument_shapes);
         Ok(Self {
             events,
             loaded: Arc::clone(loaded),
@@ -60,7 +56,6 @@ impl EventReader {
             batch: Batch::default(),
             position: 0,
             failure: None,
-            with_stacks: shapes.map(|s| has_stacks(&s).then_some(s)).collect(),
             expanded: Vec::new(),
         })
     }
@@ -130,7 +125,7 @@ impl EventReader {
             }
         };
         let mut record = Record(&self.batch.records[leaves]);
-        if let Some(Some(shapes)) = self.with_stacks.get(tag as usize) {
+        if let Some(Some(shapes)) = self.events.with_stacks.get(tag as usize) {
             self.expanded.clear();
             expand_stacks(shapes, record, stacks, &mut self.expanded);
             record = Record(&self.expanded);

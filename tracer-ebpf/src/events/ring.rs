@@ -72,7 +72,8 @@ impl Ring {
         let mut records = Vec::with_capacity(length);
         for (offset, length) in [(offset, before_wrap), (0, length - before_wrap)] {
             // SAFETY: it is mapped, and no one writes there until the position below moves on.
-            records.extend_from_slice(unsafe { std::slice::from_raw_parts(data.add(offset), length) });
+            records
+                .extend_from_slice(unsafe { std::slice::from_raw_parts(data.add(offset), length) });
         }
         position(&self.consumer).store(end, Release);
         Ok(records)
@@ -108,5 +109,9 @@ pub fn split_record(records: &[u8]) -> Option<(u32, &[u8], &[u8])> {
 /// Appends a record as if it had come through the ring.
 pub fn push_record(records: &mut Vec<u8>, tag: u32, leaves: &[u64]) {
     let head = [8 + 8 * leaves.len() as u64, tag.into()];
-    records.extend(head.iter().chain(leaves).flat_map(|word| word.to_le_bytes()));
+    records.extend(
+        head.iter()
+            .chain(leaves)
+            .flat_map(|word| word.to_le_bytes()),
+    );
 }

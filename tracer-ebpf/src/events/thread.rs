@@ -15,7 +15,10 @@ pub fn usable_cpus() -> u64 {
 
 /// Starts a thread that takes no signal and, where that is allowed, runs ahead of every ordinary
 /// one. So its work must be short, and never more than the probes have caused.
-pub fn spawn_urgent(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+pub fn spawn_urgent(
+    name: &str,
+    work: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
     let builder = Builder::new().name(name.into()).stack_size(256 << 10);
     let thread = with_signals_blocked(|| {
         builder.spawn(|| {

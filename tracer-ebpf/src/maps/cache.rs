@@ -100,13 +100,18 @@ impl Cache {
             b.jump(elsewhere);
 
             b.bind(vacant);
-            self.add(b, table, (slot, mark), key, elsewhere, |b, at| cell.start(b, at, change));
+            self.add(b, table, (slot, mark), key, elsewhere, |b, at| {
+                cell.start(b, at, change)
+            });
             b.jump(added);
 
             b.bind(matched);
             let entry = self.entry(b, table, offset);
             key.each_word(b, self.longest_key, |b, at| {
-                let (ours, theirs) = (b.index(key.place, at), b.index(entry.plus(self.cell_size), at));
+                let (ours, theirs) = (
+                    b.index(key.place, at),
+                    b.index(entry.plus(self.cell_size), at),
+                );
                 let (ours, theirs) = (b.load_word(ours), b.load_word(theirs));
                 b.jump_if(ours.differs(theirs), elsewhere);
             });
@@ -190,9 +195,14 @@ impl Cache {
     pub fn read(self, loaded: &Loaded, side: usize, visit: &mut impl FnMut(&[u8], &[u8])) {
         for table in self.tables(loaded, side) {
             let (head, heap) = table.split_at(HEAP as usize / 8);
-            let words = head[INDEX as usize / 8..].iter().map(|word| word.load(Acquire));
+            let words = head[INDEX as usize / 8..]
+                .iter()
+                .map(|word| word.load(Acquire));
             for word in words.filter(|&word| word != 0) {
-                let (offset, size) = (usize::from(word as u16), usize::from((word >> SIZE_SHIFT) as u16));
+                let (offset, size) = (
+                    usize::from(word as u16),
+                    usize::from((word >> SIZE_SHIFT) as u16),
+                );
                 let entry = &heap[offset / 8..][..(self.cell_size as usize + size) / 8];
                 let entry = super::read::bytes_of(entry);
                 let (cell, key) = entry.split_at(self.cell_size as usize);

@@ -44,7 +44,9 @@ impl From<Aggregation> for Cell {
         let sign = |signed| u64::from(signed) << 63;
         match aggregation {
             Aggregation::Count | Aggregation::Sum => Self::Total,
-            Aggregation::Min { signed } => Self::Extreme { flip: !sign(signed) },
+            Aggregation::Min { signed } => Self::Extreme {
+                flip: !sign(signed),
+            },
             Aggregation::Max { signed } => Self::Extreme { flip: sign(signed) },
             Aggregation::Mean { signed } => Self::Mean { signed },
             Aggregation::Buckets(count) => Self::Buckets(count),
@@ -116,7 +118,10 @@ impl Cell {
     /// Merges one CPU's aggregation into `into`, which no other probe sees.
     pub fn gather(&self, b: &mut Builder, into: Place, from: Place) {
         for offset in (0..self.size()).step_by(8) {
-            let (all, one) = (b.load_word(into.plus(offset)), b.load_word(from.plus(offset)));
+            let (all, one) = (
+                b.load_word(into.plus(offset)),
+                b.load_word(from.plus(offset)),
+            );
             match self {
                 Self::Extreme { .. } => b.when(one.above(all), |b| b.set(all, one)),
                 _ => b.update(all, Alu::Add, one),

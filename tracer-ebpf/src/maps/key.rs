@@ -121,7 +121,11 @@ impl KeyLayout {
             cx.store_word(size, bytes);
         }
         let largest = self.largest;
-        Key { place, largest, size }
+        Key {
+            place,
+            largest,
+            size,
+        }
     }
 
     /// Reads a key that has no packed leaf.
@@ -139,7 +143,8 @@ impl Key {
 
     /// A multiple of 8, of which the verifier knows nothing.
     pub fn size(self, b: &mut Builder) -> Operand {
-        self.size.map_or(self.largest.into(), |at| b.load_word(at).into())
+        self.size
+            .map_or(self.largest.into(), |at| b.load_word(at).into())
     }
 
     /// The size, clamped to `most`.
@@ -151,7 +156,12 @@ impl Key {
     }
 
     /// Runs `body` with the offset of each word, for a key of at most `most` bytes.
-    pub fn each_word(self, b: &mut Builder, most: u32, mut body: impl FnMut(&mut Builder, Operand)) {
+    pub fn each_word(
+        self,
+        b: &mut Builder,
+        most: u32,
+        mut body: impl FnMut(&mut Builder, Operand),
+    ) {
         match self.size_up_to(b, most) {
             Operand::Imm(size) => (0..size).step_by(8).for_each(|at| body(b, at.into())),
             size => b.repeat(size, 8, |b, offset: Var, _| body(b, offset.into())),

@@ -25,7 +25,7 @@ mod table;
 mod usage;
 
 use sonde_dsl::engine::Result;
-use sonde_dsl::ir::{Op, Program};
+use sonde_dsl::ir::{Map, MapValue, Op, Program};
 
 pub use read::MapReader;
 
@@ -47,11 +47,9 @@ enum Layout {
 
 #[derive(Debug, Clone)]
 struct Planned {
+    map: Map,
+    usage: Usage,
     layout: Layout,
-    /// It is a `count()`, which adds 1 whatever it is given.
-    counts: bool,
-    /// A probe measures it or loops over it.
-    surveyed: bool,
 }
 
 /// How each map is laid out.
@@ -88,7 +86,7 @@ impl Maps {
     /// Compiles a `Map*`, `Aggregate` or `ForEach`.
     pub fn compile(&self, cx: &mut Emitter<'_>, op: &Op) {
         use Layout::{Scalar, Table};
-        let Some(Planned { layout, counts, .. }) = op.map().map(|map| &self.maps[map.index()]) else {
+        let Some(Planned { map, layout, .. }) = op.map().map(|map| &self.maps[map.index()]) else {
             return;
         };
         let change = |cx: &mut Emitter<'_>, key, change| match layout {
@@ -96,7 +94,9 @@ impl Maps {
             Table(table) => table.change(cx, key, change),
         };
         let result = match op {
-            Op::MapGet { key, value, found, .. } => found.zip(Some(match layout {
+            Op::MapGet {
+                key, value, found, ..
+            } => found.zip(Some(match layout {
                 Scalar(scalar) => scalar.get(cx, value),
                 Table(table) => table.get(cx, key, value),
             })),
@@ -107,17 +107,29 @@ impl Maps {
                 }
                 None
             }
-            &Op::MapUpdate { ref key, op, operand, old: reg, .. } => {
+            &Op::MapUpdate {
+                ref key,
+                op,
+                operand,
+                old: reg,
+                ..
+            } => {
                 let (operand, old) = (cx.word(operand), reg.map(|_| cx.var(0)));
                 change(cx, key, Change::Update { op, operand, old });
                 reg.zip(old.map(Into::into))
             }
             Op::Aggregate { key, value, .. } => {
-                let value = if *counts { 1.into() } else { cx.word(*value) };
+                let value = if map.value == MapValue::Count {
+                    1.into()
+                } else {
+                    cx.word(*value)
+                };
                 change(cx, key, Change::Fold(value));
                 None
             }
-            Op::MapDelete { key, found: reg, .. } => {
+            Op::MapDelete {
+                key, found: reg, ..
+            } => {
                 let found = reg.map(|_| cx.var(0));
                 match layout {
                     Scalar(scalar) => scalar.delete(cx, found),
@@ -129,7 +141,9 @@ impl Maps {
                 Scalar(scalar) => Some((*dst, scalar.get(cx, &[]))),
                 Table(table) => Some((*dst, table.length(cx))),
             },
-            Op::ForEach { key, value, body, .. } => {
+            Op::ForEach {
+                key, value, body, ..
+            } => {
                 match layout {
                     Scalar(scalar) => scalar.for_each(cx, value, body),
                     Table(table) => table.for_each(cx, key, value, body),

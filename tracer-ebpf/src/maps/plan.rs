@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use libbpf_rs::libbpf_sys as sys;
 use sonde_dsl::engine::{EngineError, Result};
-use sonde_dsl::ir::{Aggregation, Map, MapId, Program, Shape, Storage};
+use sonde_dsl::ir::{Map, MapId, Program, Shape, Storage};
 
 use super::cache::Cache;
 use super::cell::Cell;
@@ -50,8 +50,16 @@ impl<'a> Planner<'a> {
         let tables = |(map, usage): (&Map, &Usage)| {
             let shapes = map.key_shapes();
             let classes = KeyLayout::new(&shapes, false, true).classes().len();
-            let tiers = if usage.insertions <= RESERVE_ENTRIES.into() { 1 } else { 3 };
-            if shapes.is_empty() { 0 } else { classes * tiers }
+            let tiers = if usage.insertions <= RESERVE_ENTRIES.into() {
+                1
+            } else {
+                3
+            };
+            if shapes.is_empty() {
+                0
+            } else {
+                classes * tiers
+            }
         };
         let tables: usize = program.maps.iter().zip(usages).map(tables).sum();
         let mut planner = Self {
@@ -63,7 +71,9 @@ impl<'a> Planner<'a> {
             shared: (tables > MOST_PRIVATE_TABLES).then(HashMap::default),
             pools: Vec::new(),
         };
-        let maps = (0..).zip(usages).map(|(id, usage)| planner.map(MapId(id), usage));
+        let maps = (0..)
+            .zip(usages)
+            .map(|(id, usage)| planner.map(MapId(id), usage));
         Ok((maps.collect::<Result<_>>()?, planner.pools))
     }
 
@@ -86,8 +96,8 @@ impl<'a> Planner<'a> {
             false => Layout::Table(Box::new(self.table(id, &key_shapes, cell, sides, usage))),
         };
         Ok(Planned {
-            counts: storage == Storage::Aggregate(Aggregation::Count),
-            surveyed: usage.measured || usage.iterated,
+            map: map.clone(),
+            usage: usage.clone(),
             layout,
         })
     }
@@ -98,7 +108,9 @@ impl<'a> Planner<'a> {
         }
         Sides::Two {
             current: self.object.global(64),
-            writers: *self.writers.get_or_insert_with(|| Writers::new(self.object)),
+            writers: *self
+                .writers
+                .get_or_insert_with(|| Writers::new(self.object)),
         }
     }
 
@@ -124,10 +136,21 @@ impl<'a> Planner<'a> {
         if usage.live {
             self.spend(memory.size());
         }
-        Scalar { cell, sides, memory }
+        Scalar {
+            cell,
+            sides,
+            memory,
+        }
     }
 
-    fn table(&mut self, id: MapId, shapes: &[Shape], cell: Cell, sides: Sides, usage: &Usage) -> Table {
+    fn table(
+        &mut self,
+        id: MapId,
+        shapes: &[Shape],
+        cell: Cell,
+        sides: Sides,
+        usage: &Usage,
+    ) -> Table {
         let map = &self.program.maps[id.index()];
         let evicts = map.declaration.is_some_and(|declared| declared.evicts);
         let declared = map.declaration.map(|declared| declared.most_keys);
@@ -148,7 +171,10 @@ impl<'a> Planner<'a> {
                 _ if spills => Start::Empty,
                 _ => Start::Lean,
             };
-            let growing = Capacity::Growing { start, few_tiers: usage.iterated };
+            let growing = Capacity::Growing {
+                start,
+                few_tiers: usage.iterated,
+            };
             let limit = limit.map(|limit| u64::from(limit) * u64::from(sides.count()));
             let bound = usage.insertions.min(limit.unwrap_or(u64::MAX)).max(1);
             let capacity = match declared {
@@ -165,17 +191,25 @@ impl<'a> Planner<'a> {
         let pools = key.classes().into_iter().enumerate().map(pool).collect();
 
         let budget = self.share();
-        let cache = spills.then(|| Cache::plan(self.object, &key, &cell, sides, budget)).flatten();
+        let cache = spills
+            .then(|| Cache::plan(self.object, &key, &cell, sides, budget))
+            .flatten();
         let suits_slots = is_plain
             && shapes == [Shape::Word]
             && usage.live
             && !(usage.updated || usage.surveyed_early || usage.reset)
             && limit.is_none()
             && Feature::Atomics.is_present();
-        let slots = suits_slots.then(|| Slots::plan(self.object, &cell, budget)).flatten();
+        let slots = suits_slots
+            .then(|| Slots::plan(self.object, &cell, budget))
+            .flatten();
         if usage.live {
             let cached = cache.map(|cache| cache.memory.size());
-            self.spend(cached.or(slots.map(|slots| slots.memory.bytes)).unwrap_or(0));
+            self.spend(
+                cached
+                    .or(slots.map(|slots| slots.memory.bytes))
+                    .unwrap_or(0),
+            );
         }
         let counted = usage.measured || limit.is_some() || cache.is_some() || slots.is_some();
         Table {
@@ -210,7 +244,10 @@ impl<'a> Planner<'a> {
             pool
         };
         match shared {
-            Some(shared) => shared.entry((key, value, capacity)).or_insert_with(make).clone(),
+            Some(shared) => shared
+                .entry((key, value, capacity))
+                .or_insert_with(make)
+                .clone(),
             None => make(),
         }
     }

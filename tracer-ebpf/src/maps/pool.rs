@@ -86,7 +86,10 @@ impl Pool {
     /// `table` gives the name, and the sizes of a key and a value.
     pub fn plan(object: &mut Object, number: usize, table: MapSpec, capacity: Capacity) -> Self {
         let entry = entry_bytes(&table);
-        let sized = |entries: u32| MapSpec { entries, ..table.clone() };
+        let sized = |entries: u32| MapSpec {
+            entries,
+            ..table.clone()
+        };
         let lazy = |entries| match Feature::GrowingMaps.is_present() {
             true => sized(entries).with_flags(sys::BPF_F_NO_PREALLOC),
             false => sized(entries),
@@ -103,12 +106,19 @@ impl Pool {
             Capacity::Growing { start, few_tiers } => (start, few_tiers),
             Capacity::Evicting(entries) => {
                 let kind = sys::BPF_MAP_TYPE_LRU_HASH;
-                pool.first = Some(object.map(MapSpec { kind, ..sized(entries) }));
+                pool.first = Some(object.map(MapSpec {
+                    kind,
+                    ..sized(entries)
+                }));
                 return pool;
             }
             Capacity::Bounded(entries) => {
                 let is_small = u64::from(entries) * entry <= PREALLOCATED_BYTES;
-                pool.first = Some(object.map(if is_small { sized(entries) } else { lazy(entries) }));
+                pool.first = Some(object.map(if is_small {
+                    sized(entries)
+                } else {
+                    lazy(entries)
+                }));
                 return pool;
             }
         };
@@ -116,7 +126,9 @@ impl Pool {
         let share = if start == Start::Lean { 4 } else { 1 };
         let mut entries = RESERVE_ENTRIES / share;
         if !Feature::GrowingMaps.is_present() {
-            entries = entries.min((2 * PREALLOCATED_BYTES / entry) as u32 / share).max(16);
+            entries = entries
+                .min((2 * PREALLOCATED_BYTES / entry) as u32 / share)
+                .max(16);
             entries = 1 << entries.ilog2();
         }
         let (mut tiers, mut reserve) = (Vec::new(), 0);
@@ -128,7 +140,11 @@ impl Pool {
             pool.reserve = Some(object.map(lazy(entries)));
             reserve = entries;
         }
-        let (factor, largest) = if few_tiers { (8, LARGEST_TIER / 4) } else { (4, LARGEST_TIER) };
+        let (factor, largest) = if few_tiers {
+            (8, LARGEST_TIER / 4)
+        } else {
+            (4, LARGEST_TIER)
+        };
         while entries < largest {
             entries = (entries * factor).min(largest);
             tiers.push(lazy(entries));
@@ -139,13 +155,19 @@ impl Pool {
             ..MapSpec::new(&table.name, kind, 4, 4, tiers.len() as u32)
         });
         let state = object.global(64);
-        pool.growth = Some(Growth { added, tiers, reserve, state });
+        pool.growth = Some(Growth {
+            added,
+            tiers,
+            reserve,
+            state,
+        });
         pool
     }
 
     /// A pointer to the value, or null.
     pub fn find(&self, cx: &mut Emitter<'_>, key: Place) -> Var {
-        let look_up = |b: &mut Builder, table: Operand, key: Operand| b.call(Helper::MapLookup, (table, key));
+        let look_up =
+            |b: &mut Builder, table: Operand, key: Operand| b.call(Helper::MapLookup, (table, key));
         let found = match self.first {
             Some(first) => look_up(cx, first.into(), key.into()),
             None => cx.var(0),
@@ -211,13 +233,17 @@ impl Pool {
             None => cx.var(-libc::ENOENT),
         };
         if self.growth.is_some() {
-            let further = cx.routine(&self.name("replace"), Linkage::Static, |cx, [key, value]| {
-                self.each_overflow_tier(cx, |b, table, _| {
-                    let result = update(b, table, key.into(), value.into());
-                    b.when(result.differs(-libc::ENOENT), |b| b.ret(result));
-                });
-                cx.ret(-libc::ENOENT);
-            });
+            let further = cx.routine(
+                &self.name("replace"),
+                Linkage::Static,
+                |cx, [key, value]| {
+                    self.each_overflow_tier(cx, |b, table, _| {
+                        let result = update(b, table, key.into(), value.into());
+                        b.when(result.differs(-libc::ENOENT), |b| b.ret(result));
+                    });
+                    cx.ret(-libc::ENOENT);
+                },
+            );
             cx.when(result.equals(-libc::ENOENT), |cx| {
                 let outcome = cx.call_function(further, (key, value));
                 cx.set(result, outcome);
@@ -269,7 +295,11 @@ impl Pool {
     }
 
     /// Runs `visit` on each table after the first. It can stop at its label.
-    fn each_overflow_tier(&self, b: &mut Builder, mut visit: impl FnMut(&mut Builder, Operand, Label)) {
+    fn each_overflow_tier(
+        &self,
+        b: &mut Builder,
+        mut visit: impl FnMut(&mut Builder, Operand, Label),
+    ) {
         let Some(growth) = &self.growth else { return };
         b.block(|b, done| {
             if let Some(reserve) = self.reserve {
@@ -314,15 +344,19 @@ impl Growth {
     }
 
     fn ask_if_due(&self, cx: &mut Emitter<'_>) {
-        let ask = cx.routine(&format!("ask_{}", self.added.0), Linkage::Global, |cx, []| {
-            let overflow = cx.load_word(self.word(state::OVERFLOW));
-            let (asked, due) = self.request(cx);
-            cx.when(overflow.below(due), |cx| cx.ret(0));
-            cx.when(asked.differs(due), |cx| {
-                cx.store_word(self.word(state::ASKED), due);
-                cx.events.ring_bell(cx);
-            });
-        });
+        let ask = cx.routine(
+            &format!("ask_{}", self.added.0),
+            Linkage::Global,
+            |cx, []| {
+                let overflow = cx.load_word(self.word(state::OVERFLOW));
+                let (asked, due) = self.request(cx);
+                cx.when(overflow.below(due), |cx| cx.ret(0));
+                cx.when(asked.differs(due), |cx| {
+                    cx.store_word(self.word(state::ASKED), due);
+                    cx.events.ring_bell(cx);
+                });
+            },
+        );
         cx.call_function(ask, ());
     }
 }

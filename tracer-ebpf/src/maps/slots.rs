@@ -168,13 +168,16 @@ impl Slots {
 
     /// No probe may be running.
     pub fn empty(self, loaded: &Loaded) {
-        let taken = self.each(loaded).filter(|slot| slot[0].load(Relaxed) != CLOSED);
+        let taken = self
+            .each(loaded)
+            .filter(|slot| slot[0].load(Relaxed) != CLOSED);
         taken.for_each(|slot| slot[0].store(0, Relaxed));
     }
 
     /// Forgets all keys, and sends later ones to the pools. No probe may be running.
     pub fn close(self, loaded: &Loaded) {
-        self.each(loaded).for_each(|slot| slot[0].store(CLOSED, Relaxed));
+        self.each(loaded)
+            .for_each(|slot| slot[0].store(CLOSED, Relaxed));
     }
 }
 

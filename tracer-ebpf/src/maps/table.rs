@@ -128,7 +128,14 @@ impl Table {
                 let pointer = cx.unset();
                 cx.block(|cx, found| {
                     if let Some(cache) = &self.cache {
-                        cache.find_or_add(cx, side, key, (&self.cell, change), (pointer, found), done);
+                        cache.find_or_add(
+                            cx,
+                            side,
+                            key,
+                            (&self.cell, change),
+                            (pointer, found),
+                            done,
+                        );
                     }
                     self.find_or_add(cx, side, key, change, (pointer, found), done);
                 });
@@ -176,7 +183,9 @@ impl Table {
             } else if let Some(growth) = &pool.growth {
                 cx.when(error.equals(-libc::E2BIG), |cx| {
                     let grow_at = cx.load_word(growth.word(state::GROW_AT));
-                    cx.when(grow_at.differs(state::NEVER), |cx| cx.set(error, -libc::EAGAIN));
+                    cx.when(grow_at.differs(state::NEVER), |cx| {
+                        cx.set(error, -libc::EAGAIN)
+                    });
                 });
             }
         });
@@ -205,7 +214,11 @@ impl Table {
 
     /// The bytes of a spilled record that come before its key.
     pub fn spill_prefix(&self) -> u32 {
-        if self.spills { SPILL_HEADER + self.cell.size() } else { 0 }
+        if self.spills {
+            SPILL_HEADER + self.cell.size()
+        } else {
+            0
+        }
     }
 
     pub fn delete(&self, cx: &mut Emitter<'_>, leaves: &[Leaf], found: Option<Var>) {
@@ -250,11 +263,20 @@ impl Table {
             return 0.into();
         };
         let length = cx.load_word(length);
-        self.limit.map_or(length, |limit| cx.clamp(length, limit)).into()
+        self.limit
+            .map_or(length, |limit| cx.clamp(length, limit))
+            .into()
     }
 
     /// Inserts a key, within the limit. Returns 0 or a negative errno.
-    fn insert(&self, cx: &mut Emitter<'_>, pool: &Pool, side: Operand, key: Key, cell: Place) -> Var {
+    fn insert(
+        &self,
+        cx: &mut Emitter<'_>,
+        pool: &Pool,
+        side: Operand,
+        key: Key,
+        cell: Place,
+    ) -> Var {
         let Some(length) = self.length_of(cx, side) else {
             return pool.insert(cx, key.place, cell);
         };
@@ -323,7 +345,12 @@ impl Table {
     }
 
     /// Runs `body` with the pool that `key` belongs in, and the key padded for it.
-    fn in_pool(&self, cx: &mut Emitter<'_>, key: Key, mut body: impl FnMut(&mut Emitter<'_>, &Pool)) {
+    fn in_pool(
+        &self,
+        cx: &mut Emitter<'_>,
+        key: Key,
+        mut body: impl FnMut(&mut Emitter<'_>, &Pool),
+    ) {
         cx.block(|cx, done| {
             for (index, pool) in self.pools.iter().enumerate() {
                 cx.block(|cx, larger| {
@@ -345,7 +372,10 @@ impl Table {
 
     /// Room for a value that is to be inserted.
     fn value_space(&self, cx: &mut Emitter<'_>) -> Place {
-        let is_simple = self.cell.leaves().all(|(shape, _)| !Buffer::is_counted(shape));
+        let is_simple = self
+            .cell
+            .leaves()
+            .all(|(shape, _)| !Buffer::is_counted(shape));
         match is_simple && self.widest_value() == self.cell.size() {
             true => cx.temporary(self.widest_value()),
             false => cx.scratch(self.widest_value()),

@@ -1,6 +1,6 @@
 //! What the whole script does with each map.
 
-use sonde_dsl::ir::{Action, AfterRead, BinaryOp, Op, Program};
+use sonde_dsl::ir::{Action, AfterRead, BinaryOp, Op, ProbeId, Program};
 use sonde_dsl::probe::ProbeKind;
 
 use crate::frequency::{Frequency, each_op};
@@ -21,22 +21,26 @@ pub struct Usage {
     pub iterated: bool,
     /// It is measured or iterated before `end`.
     pub surveyed_early: bool,
+    /// The `end` probes that do so.
+    pub surveyed_at_end: Vec<ProbeId>,
     /// An attached probe changes it.
     pub live: bool,
     /// It is cleared or zeroed before `end`.
     pub reset: bool,
     /// The most keys that can ever be inserted.
     pub insertions: u64,
+    /// Each probe that the tracer fires and that inserts in a loop, and the most that it inserts.
+    pub bursts: Vec<(ProbeId, u64)>,
 }
 
 impl Usage {
     /// By map.
     pub fn survey(program: &Program) -> Vec<Self> {
         let mut usages = vec![Self::default(); program.maps.len()];
-        for probe in &program.probes {
+        for (id, probe) in (0..).map(ProbeId).zip(&program.probes) {
             each_op(probe, &mut |op, frequency| {
                 if let Some(map) = op.map() {
-                    usages[map.index()].note(op, frequency);
+                    usages[map.index()].note(id, op, frequency);
                 } else if let Op::Emit { event, .. } = op
                     && let Action::Clear(map)
                     | Action::Zero(map)
@@ -50,7 +54,7 @@ impl Usage {
         usages
     }
 
-    fn note(&mut self, op: &Op, frequency: Frequency) {
+    fn note(&mut self, probe: ProbeId, op: &Op, frequency: Frequency) {
         match op {
             Op::MapGet { .. } => {
                 self.read = true;
@@ -67,10 +71,19 @@ impl Usage {
             _ => {}
         }
         if matches!(op, Op::MapLength { .. } | Op::ForEach { .. }) {
-            self.surveyed_early |= frequency.kind != ProbeKind::End;
+            match frequency.kind {
+                ProbeKind::End => self.surveyed_at_end.push(probe),
+                _ => self.surveyed_early = true,
+            }
         }
-        if matches!(op, Op::MapSet { .. } | Op::MapUpdate { .. } | Op::Aggregate { .. }) {
+        if matches!(
+            op,
+            Op::MapSet { .. } | Op::MapUpdate { .. } | Op::Aggregate { .. }
+        ) {
             self.insertions = self.insertions.saturating_add(frequency.ever());
+            if !frequency.is_concurrent() && frequency.per_firing > 1 {
+                self.bursts.push((probe, frequency.per_firing));
+            }
         }
         self.live |= op.writes_map() && frequency.is_concurrent();
     }

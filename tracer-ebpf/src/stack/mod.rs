@@ -34,3 +34,7 @@ impl Stacks {
         todo!()
     }
 }
+
+impl crate::events::StackSource for Stacks {
+    fn expand(&mut self, id: u64, user: bool, out: &mut Vec<u8>) {}
+}

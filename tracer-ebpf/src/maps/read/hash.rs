@@ -28,7 +28,9 @@ impl Hash<'_> {
             keys.resize(room * self.key_size, 0u8);
             values.resize(room * self.value_size, 0u8);
             let (mut count, mut after) = (room as u32, 0u32);
-            let from = next.as_mut().map_or(null_mut(), |bucket| from_mut(bucket).cast());
+            let from = next
+                .as_mut()
+                .map_or(null_mut(), |bucket| from_mut(bucket).cast());
             let (to_keys, to_values) = (keys.as_mut_ptr().cast(), values.as_mut_ptr().cast());
             // SAFETY: there is room for `count` keys and values, and a hash's cursor is 32 bits.
             let result = unsafe {
@@ -44,8 +46,12 @@ impl Hash<'_> {
                 }
                 errno => return Err(io::Error::from_raw_os_error(errno)),
             }
-            let entries = keys.chunks(self.key_size).zip(values.chunks(self.value_size));
-            entries.take(count as usize).for_each(|(key, value)| visit(key, value));
+            let entries = keys
+                .chunks(self.key_size)
+                .zip(values.chunks(self.value_size));
+            entries
+                .take(count as usize)
+                .for_each(|(key, value)| visit(key, value));
             if result != 0 {
                 return Ok(());
             }
@@ -60,7 +66,12 @@ impl Hash<'_> {
             let mut count = (keys.len() / self.key_size) as u32;
             // SAFETY: `keys` has `count` keys.
             let result = unsafe {
-                sys::bpf_map_delete_batch(self.fd.as_raw_fd(), keys.as_ptr().cast(), &mut count, null())
+                sys::bpf_map_delete_batch(
+                    self.fd.as_raw_fd(),
+                    keys.as_ptr().cast(),
+                    &mut count,
+                    null(),
+                )
             };
             deleted += u64::from(count);
             let skipped = match -result {

@@ -10,8 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use sonde_dsl::engine::{EngineError, Result, Row};
-use sonde_dsl::ir::{AfterRead, Map, MapId, Probe};
-use sonde_dsl::probe::ProbeKind;
+use sonde_dsl::ir::{AfterRead, Map, MapId, ProbeId};
 use sonde_dsl::record::Record;
 
 use self::tiers::Tiers;
@@ -21,7 +20,6 @@ use super::scalar::Scalar;
 use super::table::Table;
 use super::{Layout, Maps, Planned};
 use crate::events::{Listener, StackSource, usable_cpus};
-use crate::frequency::each_op;
 use crate::load::Loaded;
 
 /// How many keys a loop in `begin` can insert on one CPU, where nothing can add tables meanwhile.
@@ -41,51 +39,65 @@ impl MapReader {
             spilled: maps.maps.iter().map(|_| Mutex::default()).collect(),
             maps: maps.maps,
             loaded: Arc::clone(loaded),
-            pools: maps.pools.into_iter().map(|pool| Tiers::new(pool, loaded)).collect(),
+            pools: maps
+                .pools
+                .into_iter()
+                .map(|pool| Tiers::new(pool, loaded))
+                .collect(),
         })
     }
 
+    /// What the reader of the ring must call, if anything.
+    pub fn listener(self: &Arc<Self>) -> Option<Arc<dyn Listener>> {
+        (!self.pools.is_empty()).then(|| Arc::clone(self) as _)
+    }
+
     /// Call before the tracer fires `probe`.
-    pub fn prepare(&self, probe: &Probe) -> Result<()> {
-        let mut result = Ok(());
-        each_op(probe, &mut |op, frequency| {
-            let Some(Planned { layout: Layout::Table(table), surveyed, .. }) =
-                op.map().map(|map| &self.maps[map.index()])
-            else {
-                return;
+    pub fn prepare(&self, probe: ProbeId) -> Result<()> {
+        for Planned { map, usage, layout } in &self.maps {
+            let Layout::Table(table) = layout else {
+                continue;
             };
-            if frequency.kind == ProbeKind::End && *surveyed && result.is_ok() {
-                result = self.close_slots(table);
+            if usage.surveyed_at_end.contains(&probe) {
+                self.close_slots(table)
+                    .map_err(|error| failure(map, &error))?;
             }
-            if op.writes_map() && frequency.per_firing > 1 && usable_cpus() == 1 {
-                let keys = frequency.per_firing.min(KEYS_ON_ONE_CPU);
-                self.pools[table.pools[0].number].make_room(keys);
+            let bursts = usage.bursts.iter().filter(|(at, _)| *at == probe);
+            if let Some(&(_, keys)) = bursts.max().filter(|_| usable_cpus() == 1) {
+                self.pools[table.pools[0].number].make_room(keys.min(KEYS_ON_ONE_CPU));
             }
-        });
-        result.map_err(|error| EngineError::new(format!("cannot prepare a map for end: {error}")))
+        }
+        Ok(())
     }
 
     /// Moves the keys in slots to the pools, which are all that `len` and `for` look at.
     fn close_slots(&self, table: &Table) -> io::Result<()> {
-        let Some(slots) = table.slots else { return Ok(()) };
+        let Some(slots) = table.slots else {
+            return Ok(());
+        };
         let mut entries = Vec::new();
-        slots.read(&self.loaded, |key, cell| entries.push((word_key(table, key), cell.to_vec())));
+        slots.read(&self.loaded, |key, cell| {
+            entries.push((word_key(table, key), cell.to_vec()))
+        });
         slots.close(&self.loaded);
-        entries.iter().try_for_each(|(key, cell)| self.insert(table, 0, key, cell))
+        entries
+            .iter()
+            .try_for_each(|(key, cell)| self.insert(table, 0, key, cell))
     }
 
     /// All that probes have sent must have been drained.
     pub fn read(
         &self,
-        (id, map): (MapId, &Map),
+        id: MapId,
         after: AfterRead,
         stacks: &mut dyn StackSource,
     ) -> Result<Vec<Row>> {
-        let (totals, cell) = match &self.maps[id.index()].layout {
+        let Planned { map, layout, .. } = &self.maps[id.index()];
+        let (totals, cell) = match layout {
             Layout::Scalar(scalar) => (self.read_scalar(scalar, after), &scalar.cell),
             Layout::Table(table) => {
-                let failed = |error| EngineError::new(format!("cannot read {}: {error}", map.name));
-                (self.read_table(table, after).map_err(failed)?, &table.cell)
+                let totals = self.read_table(table, after);
+                (totals.map_err(|error| failure(map, &error))?, &table.cell)
             }
         };
         Ok(totals.into_rows(&map.key_shapes(), &map.storage(), cell, stacks))
@@ -116,7 +128,11 @@ impl MapReader {
 
     fn read_table(&self, table: &Table, after: AfterRead) -> io::Result<Totals> {
         let (loaded, empties) = (&*self.loaded, after != AfterRead::Keep);
-        let side = if empties { table.sides.retire(loaded) } else { table.sides.in_use(loaded) };
+        let side = if empties {
+            table.sides.retire(loaded)
+        } else {
+            table.sides.in_use(loaded)
+        };
         let mut totals = match empties {
             true => std::mem::take(&mut *self.spilled(table.id)),
             false => self.spilled(table.id).clone(),
@@ -168,9 +184,14 @@ impl MapReader {
 
     /// Adds an entry unless a probe has. `key` has the size of its pool's keys, or is the smallest.
     fn insert(&self, table: &Table, side: usize, key: &[u8], cell: &[u8]) -> io::Result<()> {
-        let fitting = table.pools.iter().find(|pool| pool.key_size as usize >= key.len());
+        let fitting = table
+            .pools
+            .iter()
+            .find(|pool| pool.key_size as usize >= key.len());
         let pool = fitting.unwrap_or(&table.pools[0]);
-        let length = table.lengths.map(|lengths| &self.loaded.words(lengths)[side]);
+        let length = table
+            .lengths
+            .map(|lengths| &self.loaded.words(lengths)[side]);
         let before = length.map_or(0, |length| length.fetch_add(1, SeqCst));
         let has_room = table.evicts || table.limit.is_none_or(|limit| before < limit.into());
         if !(has_room && self.pools[pool.number].insert(key, cell)?) {
@@ -180,7 +201,9 @@ impl MapReader {
     }
 
     fn spilled(&self, map: MapId) -> MutexGuard<'_, Totals> {
-        self.spilled[map.index()].lock().unwrap_or_else(PoisonError::into_inner)
+        self.spilled[map.index()]
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -198,13 +221,26 @@ impl Listener for MapReader {
     }
 }
 
+fn failure(map: &Map, error: &io::Error) -> EngineError {
+    EngineError::new(format!("cannot read {}: {error}", map.name)).at(map.site)
+}
+
 /// The pools' form of a key that is one word, in a table with one side.
 fn word_key(table: &Table, key: u64) -> Vec<u8> {
-    let tag = table.key.tagged.then_some(u64::from(table.id.0) << tag::MAP_SHIFT);
-    tag.into_iter().chain([key]).flat_map(u64::to_ne_bytes).collect()
+    let tag = table
+        .key
+        .tagged
+        .then_some(u64::from(table.id.0) << tag::MAP_SHIFT);
+    tag.into_iter()
+        .chain([key])
+        .flat_map(u64::to_ne_bytes)
+        .collect()
 }
 
 /// A copy of memory that probes may be changing.
 pub(super) fn bytes_of(words: &[AtomicU64]) -> Vec<u8> {
-    words.iter().flat_map(|word| word.load(Acquire).to_ne_bytes()).collect()
+    words
+        .iter()
+        .flat_map(|word| word.load(Acquire).to_ne_bytes())
+        .collect()
 }

@@ -53,16 +53,29 @@ impl Tiers {
 
     /// Each table, and the counter of its keys unless it is the first.
     fn tables(&self) -> impl Iterator<Item = (Hash<'_>, Option<&AtomicU64>)> {
-        let overflow = self.pool.growth.as_ref().map(|growth| self.word(growth, state::OVERFLOW));
-        let first = self.pool.first.map(|map| (self.hash(self.loaded.map(map)), None));
+        let overflow = self
+            .pool
+            .growth
+            .as_ref()
+            .map(|growth| self.word(growth, state::OVERFLOW));
+        let first = self
+            .pool
+            .first
+            .map(|map| (self.hash(self.loaded.map(map)), None));
         let reserve = self.pool.reserve.map(|map| self.loaded.map(map));
-        let added = self.added.iter().map_while(|tier| Some(tier.get()?.0.as_fd()));
+        let added = self
+            .added
+            .iter()
+            .map_while(|tier| Some(tier.get()?.0.as_fd()));
         let others = reserve.into_iter().chain(added);
-        first.into_iter().chain(others.map(move |fd| (self.hash(fd), overflow)))
+        first
+            .into_iter()
+            .chain(others.map(move |fd| (self.hash(fd), overflow)))
     }
 
     fn tables_in_use(&self) -> impl Iterator<Item = (Hash<'_>, Option<&AtomicU64>)> {
-        self.tables().filter(|(_, keys)| keys.is_none_or(|keys| keys.load(SeqCst) != 0))
+        self.tables()
+            .filter(|(_, keys)| keys.is_none_or(|keys| keys.load(SeqCst) != 0))
     }
 
     /// Visits every entry, and deletes those for which `visit` returns true.
@@ -87,8 +100,15 @@ impl Tiers {
             padded.resize(size as usize, 0);
             padded
         };
-        let (key, value) = (padded(key, self.pool.key_size), padded(value, self.pool.value_size));
-        if self.tables_in_use().skip(1).any(|(table, _)| table.contains(&key)) {
+        let (key, value) = (
+            padded(key, self.pool.key_size),
+            padded(value, self.pool.value_size),
+        );
+        if self
+            .tables_in_use()
+            .skip(1)
+            .any(|(table, _)| table.contains(&key))
+        {
             return Ok(false);
         }
         loop {
@@ -112,7 +132,9 @@ impl Tiers {
 
     /// Starts to add a tier, if a probe has asked for one.
     pub fn serve(self: &Arc<Self>) {
-        let Some(growth) = &self.pool.growth else { return };
+        let Some(growth) = &self.pool.growth else {
+            return;
+        };
         let asked = self.word(growth, state::ASKED).load(SeqCst);
         if asked == self.next_request(growth) && self.served.swap(asked, SeqCst) != asked {
             // On a thread of its own, since the kernel then waits for every running probe.
@@ -130,7 +152,9 @@ impl Tiers {
 
     /// Returns false if the pool can grow no more.
     fn grow_now(&self) -> bool {
-        let Some(growth) = &self.pool.growth else { return false };
+        let Some(growth) = &self.pool.growth else {
+            return false;
+        };
         let request = self.next_request(growth);
         if request == state::NEVER + 1 {
             return false;
@@ -154,9 +178,15 @@ impl Tiers {
     }
 
     fn grow(&self) {
-        let Some(growth) = &self.pool.growth else { return };
+        let Some(growth) = &self.pool.growth else {
+            return;
+        };
         let grow_at = self.word(growth, state::GROW_AT);
-        let index = self.added.iter().take_while(|tier| tier.get().is_some()).count();
+        let index = self
+            .added
+            .iter()
+            .take_while(|tier| tier.get().is_some())
+            .count();
         let Some(made) = growth.tiers.get(index).and_then(|tier| self.make(tier)) else {
             return grow_at.store(state::NEVER, SeqCst);
         };
@@ -166,8 +196,15 @@ impl Tiers {
         let margin = (u64::from(next) / MADE_PER_INSERTION).clamp(capacity / 2, capacity * 7 / 8);
         // First, because a probe may be waiting for this, and the update waits for that probe.
         grow_at.store((capacity - margin).max(grow_at.load(SeqCst) + 1), SeqCst);
-        let (key, value) = ((index as u32).to_ne_bytes(), table.as_raw_fd().to_ne_bytes());
-        let added = Hash { fd: self.loaded.map(growth.added), key_size: 4, value_size: 4 };
+        let (key, value) = (
+            (index as u32).to_ne_bytes(),
+            table.as_raw_fd().to_ne_bytes(),
+        );
+        let added = Hash {
+            fd: self.loaded.map(growth.added),
+            key_size: 4,
+            value_size: 4,
+        };
         if added.update(&key, &value, sys::BPF_ANY).is_err() {
             grow_at.store(state::NEVER, SeqCst);
         }
@@ -179,7 +216,10 @@ impl Tiers {
         let memory = machine.totalram * u64::from(machine.mem_unit) / SHARE_OF_MEMORY;
         let affordable = (memory / entry_bytes(tier)).checked_sub(self.capacity())?;
         let entries = affordable.min(tier.entries.into()) as u32;
-        let table = self.loaded.create_map(&MapSpec { entries, ..tier.clone() });
+        let table = self.loaded.create_map(&MapSpec {
+            entries,
+            ..tier.clone()
+        });
         Some((table.ok()?, entries))
     }
 }

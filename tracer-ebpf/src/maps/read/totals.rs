@@ -99,7 +99,10 @@ impl Totals {
     }
 
     pub fn absorb(&mut self, other: Self) {
-        other.0.into_iter().for_each(|(key, total)| self.merge(key, total));
+        other
+            .0
+            .into_iter()
+            .for_each(|(key, total)| self.merge(key, total));
     }
 
     /// The same keys with nothing aggregated.
@@ -109,7 +112,12 @@ impl Totals {
             Total::Buckets(_) => Total::Buckets(Vec::new()),
             _ => Total::Sums([0; 2]),
         };
-        Self(self.0.iter().map(|(key, total)| (key.clone(), zero(total))).collect())
+        Self(
+            self.0
+                .iter()
+                .map(|(key, total)| (key.clone(), zero(total)))
+                .collect(),
+        )
     }
 
     pub fn into_rows(
@@ -173,7 +181,10 @@ fn push_leaf(record: &mut Vec<u8>, shape: Shape, bytes: &[u8]) {
     let leaf = match shape {
         Shape::Word | Shape::Stack { .. } => return push_word(record, Record(bytes).word()),
         _ if Buffer::is_counted(shape) => Record(&bytes[..8 + capacity]).bytes(),
-        Shape::Text(_) => bytes[..capacity].split(|&byte| byte == 0).next().unwrap_or_default(),
+        Shape::Text(_) => bytes[..capacity]
+            .split(|&byte| byte == 0)
+            .next()
+            .unwrap_or_default(),
         _ => &bytes[..capacity],
     };
     push_bytes(record, leaf);
