@@ -88,9 +88,9 @@ impl Compiled {
         self.object.to_string()
     }
 
-    /// An ELF object that other loaders take.
+    /// An ELF object that other loaders take. Its probes run as soon as they are attached.
     pub fn to_elf(&self) -> Result<Vec<u8>> {
-        todo!()
+        self.object.to_elf(gate::when_open(&self.object).as_slice())
     }
 
     /// Creates the maps and loads the programs. Nothing is attached yet.

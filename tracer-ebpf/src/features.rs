@@ -4,14 +4,14 @@
 //! tests reach the code for old kernels anywhere, `SONDE_KERNEL_FEATURES=5.10` hides everything
 //! that came after that release.
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use crate::asm::Helper;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Feature {
     /// Atomic instructions that fetch. The builder does without them by itself.
     Atomics,
-    /// Signed division and 32-bit jumps. The builder does without them by itself.
-    InstructionsV4,
     /// [`crate::asm::Helper::TypedTask`].
     TypedTask,
     /// In tracing programs of every type.
@@ -38,18 +38,36 @@ impl Feature {
     pub fn since(self) -> Release {
         match self {
             Self::TypedTask => (5, 11),
-            Self::Atomics => (5, 12),
+            Self::Atomics => crate::arch::ATOMICS_SINCE,
             Self::TaskStorage | Self::ForEachMapElement => (5, 13),
             Self::AttachCookie | Self::TaskRegisters => (5, 15),
             Self::Loop => (5, 17),
             Self::LookupPerCpu => (5, 19),
             Self::GrowingMaps | Self::TaiTime => (6, 1),
-            Self::InstructionsV4 => (6, 6),
         }
     }
 
     pub fn is_present(self) -> bool {
-        release() >= self.since()
+        release() >= self.since() || pretended().is_none() && self.was_backported()
+    }
+
+    /// Distributions add helpers to older kernels.
+    fn was_backported(self) -> bool {
+        static ANSWERS: Mutex<Vec<(Feature, bool)>> = Mutex::new(Vec::new());
+        let helper = match self {
+            Self::TypedTask => Helper::TypedTask,
+            Self::TaskStorage => Helper::TaskStorageGet,
+            Self::ForEachMapElement => Helper::ForEachMapElement,
+            Self::TaskRegisters => Helper::TaskRegisters,
+            Self::Loop => Helper::Loop,
+            Self::LookupPerCpu => Helper::MapLookupPerCpu,
+            _ => return false,
+        };
+        let mut answers = ANSWERS.lock().unwrap_or_else(PoisonError::into_inner);
+        if !answers.iter().any(|&(feature, _)| feature == self) {
+            answers.push((self, crate::load::has_helper(helper as u32)));
+        }
+        answers.contains(&(self, true))
     }
 }
 
@@ -64,7 +82,8 @@ pub fn release() -> Release {
 }
 
 fn pretended() -> Option<Release> {
-    parse(&std::env::var("SONDE_KERNEL_FEATURES").ok()?)
+    static PRETENDED: OnceLock<Option<Release>> = OnceLock::new();
+    *PRETENDED.get_or_init(|| parse(&std::env::var("SONDE_KERNEL_FEATURES").ok()?))
 }
 
 fn parse(release: &str) -> Option<Release> {

@@ -9,6 +9,7 @@ use sonde_dsl::ir::Probe;
 
 use crate::asm::{Builder, Label, Place};
 use crate::load::Loaded;
+use crate::object::{Global, Object};
 
 const NAME: &str = "gate";
 
@@ -38,6 +39,11 @@ pub fn skip_unless_open(b: &mut Builder, label: Label) {
 pub fn close_from_probe(b: &mut Builder) {
     let gate = place(b);
     b.store_word(gate, CLOSED);
+}
+
+/// The word and its value, for an object that no engine of ours will open.
+pub fn when_open(object: &Object) -> Option<(Global, u64)> {
+    Some((object.find_global(NAME)?, OPEN))
 }
 
 /// Has no effect once the gate is closed, as when `begin` exits.

@@ -9,6 +9,7 @@
 
 mod assign;
 mod buffer;
+mod cast;
 mod compare;
 mod edit;
 mod inputs;
@@ -28,6 +29,7 @@ use sonde_dsl::engine::Result;
 use sonde_dsl::ir::{Buf, Cause, Data, Function, ProbeId, Program, Reg, Word};
 
 pub use buffer::{Buffer, Bytes};
+pub use cast::Cast;
 pub use inputs::START_TIME;
 pub use outline::Callback;
 pub use trigger::{Direct, Trigger};

@@ -3,8 +3,10 @@
 use sonde_dsl::ir::{Op, Shape, Space, Word};
 use sonde_dsl::types::Int;
 
+use super::Cast;
 use super::{Buffer, Bytes, Emitter, Trigger};
 use crate::asm::{Control, Helper, Label, Operand, Place, Var};
+use crate::gate;
 
 /// The helpers for the kernel's memory and for the process's.
 const BYTES: [Helper; 2] = [Helper::ReadKernel, Helper::ReadUser];
@@ -88,6 +90,29 @@ impl Emitter<'_> {
         failed: Option<Label>,
     ) -> Var {
         let address = self.add(address, offset);
+        // Nothing that the tracer fires is worth reading the kernel's types for.
+        let is_hot = gate::applies_to(&self.program.probes[self.probe.index()]);
+        let cast = (space != Space::User && is_hot)
+            .then(Cast::available)
+            .flatten();
+        let Some(cast) = cast else {
+            return self.read_with_helper(space, address, int, failed);
+        };
+        let value = cast.load(self, address, int);
+        self.when(value.equals(0), |cx| {
+            let checked = cx.read_with_helper(space, address, int, failed);
+            cx.set(value, checked);
+        });
+        value
+    }
+
+    fn read_with_helper(
+        &mut self,
+        space: Space,
+        address: Var,
+        int: Int,
+        failed: Option<Label>,
+    ) -> Var {
         self.scope(|cx| {
             let landing = cx.stack(8);
             let size = u32::from(int.bytes).into();

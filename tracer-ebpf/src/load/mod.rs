@@ -8,16 +8,17 @@
 mod calls;
 mod refusal;
 
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicU64;
 
 use memmap2::{MmapOptions, MmapRaw};
-use sonde_dsl::engine::Result;
+use sonde_dsl::engine::{EngineError, Result};
 
 pub use calls::{has_helper, run_program};
 pub use refusal::failure;
 
-use crate::object::{Btf, FunctionRef, Global, MapRef, MapSpec, Object, ProgramKind};
+use crate::object::{Btf, FunctionRef, Global, Linked, MapRef, MapSpec, Object, ProgramKind};
 use calls::ProgramImage;
 
 /// An object whose maps exist.
@@ -93,6 +94,23 @@ impl Loaded {
     /// Loads a function from [`crate::codegen::Emitter::program`], with all that it calls. One
     /// function can be loaded many times, and from several threads.
     pub fn program(&self, entry: FunctionRef, kind: ProgramKind<'_>) -> Result<OwnedFd> {
+        self.load(entry, kind, |image, linked, error| {
+            self.explain(image, linked, error)
+        })
+    }
+
+    /// Whether the kernel takes the program.
+    pub fn accepts(&self, entry: FunctionRef, kind: ProgramKind<'_>) -> bool {
+        self.load(entry, kind, |_, _, error| failure("load a program", error))
+            .is_ok()
+    }
+
+    fn load(
+        &self,
+        entry: FunctionRef,
+        kind: ProgramKind<'_>,
+        explain: impl FnOnce(&ProgramImage<'_>, &Linked, &io::Error) -> EngineError,
+    ) -> Result<OwnedFd> {
         let linked = self.object.link(entry, |map| self.map(map).as_raw_fd());
         let mut described = None;
         if linked.functions.len() > 1 || self.shown_log.is_some() {
@@ -117,6 +135,6 @@ impl Loaded {
             insns: &linked.insns,
             info: described.as_ref().map(|(btf, info)| (btf.as_fd(), info)),
         };
-        calls::load_program(&image, &mut []).map_err(|error| self.explain(&image, &linked, &error))
+        calls::load_program(&image, &mut []).map_err(|error| explain(&image, &linked, &error))
     }
 }

@@ -23,6 +23,8 @@ pub struct CodeInfo {
 }
 
 impl Btf {
+    pub const MAGIC_AND_VERSION: u32 = 0x01_eb9f;
+
     pub const INT: u32 = 1;
     const LONG: u32 = 2;
     const CHAR: u32 = 3;
@@ -147,9 +149,8 @@ impl Btf {
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        const MAGIC_AND_VERSION: u32 = 0x01_eb9f;
         let (types, strings) = (4 * self.types.len() as u32, self.strings.len() as u32);
-        let header = [MAGIC_AND_VERSION, 24, 0, types, types, strings];
+        let header = [Self::MAGIC_AND_VERSION, 24, 0, types, types, strings];
         let words = header
             .iter()
             .chain(&self.types)

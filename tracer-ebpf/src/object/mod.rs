@@ -1,6 +1,7 @@
 //! A plain description of everything to be loaded: maps, data, functions and programs.
 
 mod btf;
+mod elf;
 mod function;
 mod lines;
 mod link;

@@ -6,3 +6,4 @@ pub mod harness;
 
 mod examples;
 mod harness_checks;
+mod primitives;
