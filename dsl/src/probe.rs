@@ -101,8 +101,9 @@ pub enum Target {
     Watchpoint { address: u64, length: u8, read: bool, write: bool, execute: bool },
     /// `id` is perf's number for the event. `raw` names the raw tracepoint that fires with it.
     Tracepoint { id: u64, raw: Option<String> },
-    /// A tracepoint in the `syscalls` category. `number` is the native syscall's, where known.
-    Syscall { id: u64, name: String, number: Option<u32>, exit: bool },
+    /// A tracepoint in the `syscalls` category. `ids` are perf's for the syscall's entry and exit,
+    /// and `number` is the native syscall's, where known.
+    Syscall { ids: [u64; 2], name: String, number: Option<u32>, exit: bool },
     RawTracepoint { name: String, btf: Option<BtfId> },
     KernelFunction { module: Option<String>, name: String, offset: u64 },
     KernelAddress(u64),
@@ -119,7 +120,7 @@ pub enum Rate {
     Nanoseconds(u64),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct BtfId {
     /// `None` for the kernel itself.
     pub module: Option<String>,
@@ -127,7 +128,7 @@ pub struct BtfId {
 }
 
 /// An instruction in a program or library.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct UserSite {
     /// A path that the tracer can open.
     pub path: Arc<PathBuf>,

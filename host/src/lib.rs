@@ -67,11 +67,6 @@ impl Machine {
         }
     }
 
-    /// What the user should hear about the questions asked so far.
-    pub fn take_warnings(&self) -> Vec<String> {
-        self.warnings.take()
-    }
-
     fn warn(&self, warning: String) {
         let mut warnings = self.warnings.borrow_mut();
         if !warnings.contains(&warning) {
@@ -104,6 +99,10 @@ impl Host for Machine {
             Some(provider) => (provider.signature)(self, point).map(Arc::new),
             None => Ok(Arc::default()),
         }
+    }
+
+    fn take_warnings(&self) -> Vec<String> {
+        self.warnings.take()
     }
 
     fn register(&self, name: &str) -> Option<Register> {

@@ -107,33 +107,7 @@ pub fn split_offset(text: &str) -> Result<(&str, Option<u64>)> {
 
 /// An integer as the language spells one: `0x10`, `1_000`, `1e6`, `10ms`.
 pub fn number(text: &str) -> Option<u64> {
-    if !text.starts_with(|c: char| c.is_ascii_digit()) {
-        return None;
-    }
-    let text = text.replace('_', "").to_ascii_lowercase();
-    if let Some(digits) = text.strip_prefix("0x") {
-        return u64::from_str_radix(digits, 16).ok();
-    }
-    if let Some(digits) = text.strip_prefix("0b") {
-        return u64::from_str_radix(digits, 2).ok();
-    }
-    let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
-    let unit = match &text[digits.len()..] {
-        "" | "ns" | "u" | "l" | "ul" | "ll" | "ull" => 1,
-        "us" => 1_000,
-        "ms" => 1_000_000,
-        "s" => 1_000_000_000,
-        "m" => 60_000_000_000,
-        "h" => 3_600_000_000_000,
-        "d" => 86_400_000_000_000,
-        _ => return None,
-    };
-    let (digits, exponent) = digits.split_once('e').unwrap_or((digits, "0"));
-    let radix = if digits.starts_with('0') { 8 } else { 10 };
-    u64::from_str_radix(digits, radix)
-        .ok()?
-        .checked_mul(10u64.checked_pow(exponent.parse().ok()?)?)?
-        .checked_mul(unit)
+    sonde_dsl::parse_integer(text).ok()
 }
 
 #[cfg(test)]
@@ -147,13 +121,6 @@ mod tests {
         assert_eq!(name.provider, "u");
         assert_eq!(name.parts, ["/a:b", "cpp", "A::\"f"]);
         assert_eq!(Name::parse("u:a@b.c:3").parts, ["a", "@", "b.c", "3"]);
-    }
-
-    #[test]
-    fn numbers_have_bases_exponents_and_units() {
-        let read = ["0x1f", "017", "1_000", "2e3", "5ms", "0"].map(number);
-        assert_eq!(read, [31, 15, 1000, 2000, 5_000_000, 0].map(Some));
-        assert_eq!(["", "main", "1x", "1e99", "-1"].map(number), [None; 5]);
     }
 
     #[test]

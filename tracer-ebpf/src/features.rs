@@ -28,6 +28,16 @@ pub enum Feature {
     /// Hash maps that allocate as they grow are safe in every type of program.
     GrowingMaps,
     TaiTime,
+    /// One link for many kprobes, if the kernel was built with `CONFIG_FPROBE`.
+    KprobeBatches,
+    UprobeBatches,
+    /// Earlier batches for one process missed all its threads but the first.
+    UprobeBatchesByProcess,
+    /// A link says how often its kprobes did not fire.
+    KprobeMisses,
+    IterateOneProcess,
+    /// Programs at a syscall's entry may sleep.
+    SleepableTracepoints,
 }
 
 /// A kernel release: major and minor.
@@ -44,6 +54,12 @@ impl Feature {
             Self::Loop => (5, 17),
             Self::LookupPerCpu => (5, 19),
             Self::GrowingMaps | Self::TaiTime => (6, 1),
+            Self::InstructionsV4 | Self::UprobeBatches => (6, 6),
+            Self::KprobeBatches => (5, 18),
+            Self::IterateOneProcess => (6, 1),
+            Self::KprobeMisses => (6, 7),
+            Self::UprobeBatchesByProcess => (6, 10),
+            Self::SleepableTracepoints => (7, 2),
         }
     }
 

@@ -22,6 +22,7 @@ mod load;
 mod maps;
 mod object;
 mod stack;
+mod syscalls;
 
 pub use engine::{Compiled, KernelEngine, Options};
 pub use features::{Feature, release as kernel_release};

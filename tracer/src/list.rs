@@ -1,6 +1,7 @@
 //! `-l`: the probes that a pattern or a script stands for.
 
 use anyhow::Result;
+use sonde_dsl::host::Host;
 use sonde_dsl::source::{Source, Sources};
 use sonde_host::Machine;
 

@@ -33,12 +33,24 @@ impl Module {
             let ty = self.convert(id);
             let slots = next..next + ty.size().div_ceil(8).max(1);
             next = slots.end;
-            let mut words: Vec<_> = slots.map(slot).collect();
+            let is_loadable = |target: &Type| match target {
+                Type::Forward(forward) => forward.key.is_some(),
+                other => *other == Type::Int(Int::I8),
+            };
             Parameter {
                 name: name.into(),
-                location: match ty.as_int() {
-                    Some(_) => Location::Input(words.remove(0)),
-                    None => Location::Pieces(words),
+                location: match &ty {
+                    // The verifier refuses to load a slot that points to anything else.
+                    Type::Pointer(target) if !is_loadable(target) => Location::Memory {
+                        base: Input::ContextAddress,
+                        index: None,
+                        offset: 8 * i64::from(slots.start),
+                        space: Space::Kernel,
+                    },
+                    Type::Struct(_) | Type::Array(..) => {
+                        Location::Pieces(slots.map(slot).collect())
+                    }
+                    _ => Location::Input(slot(slots.start)),
                 },
                 ty,
                 // Few kernels' BTF says which pointers are `__user`.

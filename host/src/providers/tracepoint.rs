@@ -59,15 +59,10 @@ fn expand(request: &Request<'_>) -> Result<Vec<ProbePoint>> {
     let mut points = Vec::new();
     for (category, event) in candidates(tracefs, category, event) {
         let path = format!("events/{category}/{event}");
-        let id = match tracefs.read(&format!("{path}/id")) {
-            Ok(text) => text.trim().parse().unwrap_or(0),
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                let message = format!("cannot read tracefs: {}", describe(&error));
-                return Err(invalid_with(message, "Run as root.".to_owned()));
-            }
-            Err(_) => continue,
+        let Some(id) = read_id(tracefs, &path)? else {
+            continue;
         };
-        let target = syscall(id, &category, &event).unwrap_or_else(|| {
+        let target = syscall(tracefs, id, &category, &event)?.unwrap_or_else(|| {
             // Events that users define have no tracepoint behind them.
             let is_static = !matches!(
                 &*category,
@@ -85,17 +80,39 @@ fn expand(request: &Request<'_>) -> Result<Vec<ProbePoint>> {
     Ok(points)
 }
 
-fn syscall(id: u64, category: &str, event: &str) -> Option<Target> {
-    let (direction, name) = event.strip_prefix("sys_")?.split_once('_')?;
-    (category == "syscalls").then(|| Target::Syscall {
-        id,
+/// `None` when there is no event at `path`.
+fn read_id(tracefs: &Tracefs, path: &str) -> Result<Option<u64>> {
+    match tracefs.read(&format!("{path}/id")) {
+        Ok(text) => Ok(text.trim().parse().ok()),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            let message = format!("cannot read tracefs: {}", describe(&error));
+            Err(invalid_with(message, "Run as root.".to_owned()))
+        }
+        Err(_) => Ok(None),
+    }
+}
+
+fn syscall(tracefs: &Tracefs, id: u64, category: &str, event: &str) -> Result<Option<Target>> {
+    let (name, exit, other) = match (
+        category,
+        event
+            .strip_prefix("sys_")
+            .and_then(|rest| rest.split_once('_')),
+    ) {
+        ("syscalls", Some(("enter", name))) => (name, false, "exit"),
+        ("syscalls", Some(("exit", name))) => (name, true, "enter"),
+        _ => return Ok(None),
+    };
+    let other = read_id(tracefs, &format!("events/syscalls/sys_{other}_{name}"))?;
+    Ok(other.map(|other| Target::Syscall {
+        ids: if exit { [other, id] } else { [id, other] },
         name: name.into(),
         number: syscalls::all()
             .iter()
             .find(|s| s.event == name)
             .map(|s| s.number),
-        exit: direction == "exit",
-    })
+        exit,
+    }))
 }
 
 fn suggest(tracefs: &Tracefs, category: &str, event: &str) -> Option<String> {
@@ -139,8 +156,10 @@ fn list(request: &Request<'_>) -> Result<Vec<Listed>> {
 }
 
 fn signature(machine: &Machine, point: &ProbePoint) -> std::result::Result<Signature, String> {
-    let (Target::Tracepoint { id, .. } | Target::Syscall { id, .. }) = point.target else {
-        return Ok(Signature::default());
+    let id = match point.target {
+        Target::Tracepoint { id, .. } => id,
+        Target::Syscall { ids, exit, .. } => ids[usize::from(exit)],
+        _ => return Ok(Signature::default()),
     };
     let path = machine
         .events

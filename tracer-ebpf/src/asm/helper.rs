@@ -21,6 +21,7 @@ pub enum Helper {
     ReadKernelText = sys::BPF_FUNC_probe_read_kernel_str,
     ReadUser = sys::BPF_FUNC_probe_read_user,
     ReadUserText = sys::BPF_FUNC_probe_read_user_str,
+    CopyFromUser = sys::BPF_FUNC_copy_from_user,
     WriteUser = sys::BPF_FUNC_probe_write_user,
     PidTgid = sys::BPF_FUNC_get_current_pid_tgid,
     NamespacePidTgid = sys::BPF_FUNC_get_ns_current_pid_tgid,

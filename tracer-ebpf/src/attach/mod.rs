@@ -1,49 +1,160 @@
 //! Chooses the programs that run a script's probes, and attaches them.
-#![allow(unused_variables)]
+//!
+//! Only descriptors keep anything attached, so nothing outlives the process, however it ends.
+
+mod batch;
+mod calls;
+pub mod event;
+mod explain;
+mod limits;
+mod link;
+pub mod plan;
+mod release;
+pub mod source;
+mod ticker;
+mod unit;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
+use rustix::process::{Resource, getrlimit, setrlimit};
+use sonde_dsl::config::Leniency;
 use sonde_dsl::engine::{EngineError, Fault, Fired, Result};
-use sonde_dsl::ir::ProbeId;
+use sonde_dsl::ir::{Cause, ProbeId};
 
-use crate::codegen::Emitter;
+pub use plan::Plan;
+
+use self::plan::Role;
+use self::source::Source;
+use self::ticker::Ticker;
+use self::unit::LoadedUnit;
 use crate::load::Loaded;
+use crate::syscalls::Deferral;
 
-/// The programs for every probe but `begin`, `end`, `self`, `test` and `bench`.
-pub struct Plan;
-
-impl Plan {
-    /// Writes them, with [`Emitter::program`] and [`Emitter::body`].
-    pub fn compile(cx: &mut Emitter<'_>) -> Result<Self> {
-        Ok(Self)
-    }
+pub struct Attacher {
+    units: Vec<LoadedUnit>,
+    loaded: Arc<Loaded>,
+    deferral: Option<Deferral>,
+    missing_probes: Leniency,
+    ticker: Option<Ticker>,
 }
-
-pub struct Attacher;
 
 impl Attacher {
     /// Loads the programs, so that a refusal comes before `begin` runs.
     pub fn load(plan: Plan, loaded: &Arc<Loaded>) -> Result<Self> {
-        Ok(Self)
+        if !plan.units.is_empty() {
+            // A probe takes a descriptor, or one for each CPU or thread.
+            let mut limit = getrlimit(Resource::Nofile);
+            limit.current = limit.maximum;
+            let _ = setrlimit(Resource::Nofile, limit);
+        }
+        let units = plan.units.into_iter();
+        let units = units.map(|unit| LoadedUnit::load(unit, loaded, plan.process));
+        Ok(Self {
+            units: units.collect::<Result<_>>()?,
+            loaded: loaded.clone(),
+            deferral: plan.deferral,
+            missing_probes: plan.missing_probes,
+            ticker: None,
+        })
     }
 
     /// The engine lets the bodies run after this returns.
     pub fn attach(&mut self) -> Result<Vec<EngineError>> {
-        Ok(Vec::new())
+        let fatal = self.missing_probes == Leniency::Error;
+        let mut warnings = Vec::new();
+        for unit in &mut self.units {
+            let failures = unit.attach(&self.loaded, fatal)?;
+            if let (Role::ReplayAtExec, [], Some(deferral)) =
+                (unit.role, &failures[..], &self.deferral)
+            {
+                self.loaded.words(deferral.sees_exec)[0].store(1, Ordering::Relaxed);
+            }
+            if matches!(unit.role, Role::Probes | Role::Replay) {
+                warnings.extend(failures);
+            }
+            if fatal && !warnings.is_empty() {
+                return Err(warnings.remove(0));
+            }
+        }
+        let timed = self.units.iter().flat_map(|unit| {
+            unit.programs()
+                .filter_map(|(source, program)| match source {
+                    Source::Ticker { period } => {
+                        Some((program.clone(), Duration::from_nanos(*period)))
+                    }
+                    _ => None,
+                })
+        });
+        let timed: Vec<_> = timed.collect();
+        if !timed.is_empty() {
+            let failed = |error| {
+                EngineError::new(format!(
+                    "cannot start a thread for interval probes: {error}"
+                ))
+            };
+            self.ticker = Some(Ticker::start(timed).map_err(failed)?);
+        }
+        if self.missing_probes == Leniency::Ignore {
+            warnings.clear();
+        }
+        Ok(warnings)
     }
 
     /// The engine has already stopped new runs of the bodies.
-    pub fn detach(&mut self) {}
+    pub fn detach(&mut self) {
+        if let Some(ticker) = self.ticker.take() {
+            ticker.stop();
+        }
+        release::close(self.units.iter_mut().flat_map(LoadedUnit::detach).collect());
+    }
 
-    pub fn unwatch(&mut self, address: u64) {}
+    pub fn unwatch(&mut self, address: u64) {
+        self.units.iter_mut().for_each(|unit| unit.unwatch(address));
+    }
 
     /// Runs or pins an iterator.
     pub fn iterate(&mut self, probe: ProbeId) -> Result<Fired> {
-        todo!()
+        let start = Instant::now();
+        for unit in self.units.iter().filter(|unit| unit.probe == probe) {
+            unit.iterate()?;
+        }
+        Ok(Fired {
+            result: 0,
+            elapsed: start.elapsed(),
+        })
     }
 
     /// The events for which the kernel did not run a probe.
     pub fn missed(&self) -> Vec<Fault> {
-        Vec::new()
+        let counted = self.units.iter().filter(|unit| unit.role != Role::Pager);
+        let counts = counted.map(|unit| (unit.site, unit.missed()));
+        let faults = plan::gather(counts)
+            .into_iter()
+            .map(|(site, counts)| Fault {
+                site,
+                cause: Cause::ProbeMissed,
+                count: counts.iter().sum(),
+            });
+        let mut faults: Vec<_> = faults.collect();
+        // Probes that still wait for their syscall's exit will not run now.
+        let replay = self
+            .units
+            .iter()
+            .find(|unit| unit.role == Role::Replay && unit.is_detached());
+        if let Some((unit, deferral)) = replay.zip(self.deferral.as_ref()) {
+            let waiting = self.loaded.words(deferral.waiting)[0].load(Ordering::Relaxed);
+            let fault = faults.iter_mut().find(|fault| fault.site == unit.site);
+            fault.into_iter().for_each(|fault| fault.count += waiting);
+        }
+        faults.retain(|fault| fault.count != 0);
+        faults
+    }
+}
+
+impl Drop for Attacher {
+    fn drop(&mut self) {
+        self.detach();
     }
 }

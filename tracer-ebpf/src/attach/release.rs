@@ -1,0 +1,35 @@
+//! Detaches without waiting for the kernel.
+//!
+//! Whoever closes the last descriptor of a probe sleeps through grace periods: 20 to 100 ms, longer
+//! than the rest of a short run. An io_uring drops its registered files in a kernel worker. So the
+//! last references go to a ring, which is then closed, and no process stays behind.
+
+use std::os::fd::OwnedFd;
+use std::thread;
+
+use super::calls;
+
+/// The worker closes files one at a time, and nothing should stay attached for long after we exit.
+const MOST_HANDED_OVER: usize = 8;
+const CLOSING_THREADS: usize = 16;
+
+pub fn close(mut links: Vec<OwnedFd>) {
+    if links.len() > MOST_HANDED_OVER {
+        // The waits overlap wherever the kernel holds no lock across them.
+        let share = links.len().div_ceil(CLOSING_THREADS);
+        thread::scope(|scope| {
+            while !links.is_empty() {
+                let some = links.split_off(links.len().saturating_sub(share));
+                let _ = thread::Builder::new().spawn_scoped(scope, || drop(some));
+            }
+        });
+    } else if !links.is_empty() && !calls::has_seccomp_filter() {
+        // A ring that dies interrupts the thread that made it, so that is another.
+        let ring = thread::scope(|scope| {
+            let maker = thread::Builder::new().spawn_scoped(scope, || calls::ring_holding(&links));
+            maker.ok()?.join().ok()
+        });
+        drop(links);
+        drop(ring);
+    }
+}
