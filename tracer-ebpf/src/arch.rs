@@ -9,6 +9,7 @@ pub const ATOMICS_SINCE: crate::features::Release = if cfg!(target_arch = "x86_6
 } else {
     (5, 18)
 };
+
 /// The offsets in `struct pt_regs` of a syscall's number and arguments.
 #[cfg(target_arch = "x86_64")]
 pub const SYSCALL_NUMBER: u32 = 120;

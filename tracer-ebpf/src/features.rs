@@ -54,7 +54,7 @@ impl Feature {
             Self::Loop => (5, 17),
             Self::LookupPerCpu => (5, 19),
             Self::GrowingMaps | Self::TaiTime => (6, 1),
-            Self::InstructionsV4 | Self::UprobeBatches => (6, 6),
+            Self::UprobeBatches => (6, 6),
             Self::KprobeBatches => (5, 18),
             Self::IterateOneProcess => (6, 1),
             Self::KprobeMisses => (6, 7),
