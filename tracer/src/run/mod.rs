@@ -131,6 +131,7 @@ fn execute(
             .child_pid()
             .filter(|_| !settings.script_picks_processes),
         verbose: settings.log.verbose || settings.show_verifier_log,
+        drained_maps: Vec::new(),
     };
     let compiled = Compiled::new(program, sources, &options)?;
     if settings.show_instructions {
