@@ -18,6 +18,10 @@ USAGE:
     sonde [options] -e 'program' [parameters]
     Named parameters follow a double dash: sonde FILE -- --name=value
 
+    sonde TOOL [flags]                      run a packaged tool, such as profile
+    sonde tools                             list them
+    sonde report FILE -o NAME               convert or compare profiles
+
 {all-args}
 
 EXAMPLES:

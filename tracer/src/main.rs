@@ -7,14 +7,17 @@ mod limits;
 mod list;
 mod log;
 mod privileges;
+mod report;
 mod run;
 mod script;
+mod tools;
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
 use crate::log::Log;
+use crate::tools::Tool;
 
 fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().collect();
@@ -31,5 +34,17 @@ fn main() -> ExitCode {
 fn dispatch(words: &[OsString]) -> anyhow::Result<u8> {
     let name = words.first().and_then(|word| Path::new(word).file_name());
     let name = name.and_then(|name| name.to_str()).unwrap_or("sonde");
-    script::main(name, words)
+    if let Some(tool) = Tool::named(name) {
+        return tool.main(words);
+    }
+    // bpftrace has no verbs: there, any first word is a script's file.
+    let verb = words.get(1).filter(|_| name != "bpftrace");
+    match verb.and_then(|verb| verb.to_str()).unwrap_or_default() {
+        "report" => report::main(&words[1..]),
+        "tools" => tools::list(&words[1..]),
+        verb => match Tool::named(verb) {
+            Some(tool) => tool.main(&words[1..]),
+            None => script::main(name, words),
+        },
+    }
 }

@@ -8,11 +8,12 @@ use std::path::Path;
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::{CommandFactory, Parser};
 use sonde_dsl::source::Source;
+use sonde_report::profile::Format;
 
 use crate::arguments::{Arguments, Mode, Stage};
 use crate::log::{Log, reason};
 use crate::run::{self, Goal, Settings};
-use crate::{info, list};
+use crate::{info, list, report};
 
 /// The release of bpftrace whose language and output sonde follows.
 pub const BPFTRACE_VERSION: &str = "v0.27.1";
@@ -65,7 +66,10 @@ pub fn main(name: &str, words: &[OsString]) -> Result<u8> {
     if arguments.list {
         return list::used_by(script, &settings);
     }
-    run::run(script, &settings, &mut run::PrintEverything)
+    match settings.output.as_deref().and_then(Format::for_path) {
+        Some(format) => report::run_to_profile(script, settings, format),
+        None => run::run(script, &settings, &mut run::PrintEverything),
+    }
 }
 
 fn settings(arguments: &Arguments) -> Result<Settings> {

@@ -1,5 +1,7 @@
 //! Weights by function.
 
+use serde_json::json;
+
 use super::{Frame, Kind, Profile};
 
 #[derive(Debug, Clone, Copy)]
@@ -35,5 +37,16 @@ impl Profile {
         functions.retain(|f| f.own > 0 || (f.total > 0 && f.frame.kind != Kind::Label));
         functions.sort_by_key(|f| (std::cmp::Reverse((f.own, f.total)), &f.frame.name));
         functions
+    }
+}
+
+impl FunctionWeight<'_> {
+    /// One object, on one line.
+    pub fn json(&self, time: &str) -> String {
+        let (name, module) = (&*self.frame.name, &*self.frame.module);
+        let (own, total) = (self.own, self.total);
+        let object =
+            json!({"time": time, "function": name, "module": module, "self": own, "total": total});
+        object.to_string()
     }
 }

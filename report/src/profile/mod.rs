@@ -7,6 +7,7 @@ mod diff;
 mod formats;
 mod frame;
 mod functions;
+pub mod rows;
 mod timeline;
 mod tree;
 

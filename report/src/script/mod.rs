@@ -17,6 +17,7 @@ mod value;
 pub use checks::{BenchResult, TestResult};
 pub use escape::for_terminal;
 pub use map::Selection;
+pub(crate) use map::magnitude;
 pub use output::Output;
 pub use pcap::PcapWriter;
 pub use printer::{OutputFormat, Printer, Problem};

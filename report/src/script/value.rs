@@ -117,6 +117,13 @@ impl<'a> Values<'a> {
         self.calendar.wall_time(Clock::Boot, nanoseconds)
     }
 
+    /// The local time now, as `13:05:59`.
+    pub fn time_of_day(&mut self) -> String {
+        let mut text = Vec::new();
+        (self.calendar).write(&mut text, b"%H:%M:%S", ALL_FRACTIONS, super::time::now());
+        String::from_utf8_lossy(&text).into()
+    }
+
     /// Appends the value of type `ty` that comes next in `record`.
     pub fn write(&mut self, out: &mut Vec<u8>, ty: &Type, record: &mut Record, notation: Notation) {
         let json = notation == Notation::Json;

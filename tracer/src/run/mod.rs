@@ -24,7 +24,7 @@ use sonde_dsl::{Compilation, NamedOption};
 use sonde_ebpf::Compiled;
 use sonde_report::script::{Output, Printer, Values};
 
-pub use self::destination::print;
+pub use self::destination::{open, print, status_after};
 use self::session::Session;
 pub use self::settings::{Buffering, Goal, PrintEverything, Settings, Sink};
 pub use self::target::Target;

@@ -103,7 +103,10 @@ fn units_threads_and_kernel_frames_survive() {
         if format != Format::Svg {
             assert_eq!(again.threads, profile.threads, "{format:?}");
         }
-        assert_eq!(again.timeline.entries.len(), usize::from(format.has_timeline()));
+        assert_eq!(
+            again.timeline.entries.len(),
+            usize::from(format.has_timeline())
+        );
     }
 }
 

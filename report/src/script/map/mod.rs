@@ -117,7 +117,7 @@ fn is_drawn(map: &Map) -> bool {
 }
 
 /// The one number that a value shows and is sorted by, if it has one.
-fn magnitude(value: &MapValue, cell: &Cell) -> Option<i128> {
+pub(crate) fn magnitude(value: &MapValue, cell: &Cell) -> Option<i128> {
     let word = match cell {
         Cell::Word(word) | Cell::Mean { total: word, .. } => *word,
         Cell::Leaves(leaves) => Record(leaves).word(),

@@ -1,0 +1,197 @@
+//! The rows of a map that is keyed by stacks, and what they become: a profile, text or JSON.
+
+mod graph;
+mod text;
+
+use std::sync::Arc;
+
+use sonde_dsl::engine::{Cell, Row};
+use sonde_dsl::ir::{Map, MapValue};
+use sonde_dsl::record::Record;
+use sonde_dsl::types::Type;
+
+pub use text::{FrameStyle, Listing, Notation, expand};
+
+use super::{Kind, printable};
+use crate::names::{self, Detail, StackEnd};
+use crate::script::{self, Values};
+
+/// One row, with its addresses named.
+#[derive(Debug, Clone, Default)]
+pub struct StackRow {
+    /// The parts of the key. Only those of a record have names.
+    pub fields: Vec<(Arc<str>, Field)>,
+    pub weight: u64,
+}
+
+#[derive(Debug, Clone)]
+pub enum Field {
+    Number(i128),
+    Text(String),
+    /// The frames are innermost first.
+    Stack {
+        user: bool,
+        frames: Vec<NamedFrame>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NamedFrame {
+    pub name: String,
+    pub kind: Kind,
+    pub module: String,
+    pub address: u64,
+    /// From the start of the function, if there is one.
+    pub offset: Option<u64>,
+}
+
+impl NamedFrame {
+    pub fn new(frame: &names::Frame, user: bool) -> Self {
+        let module = frame.module.unwrap_or_default();
+        let (name, kind) = match (frame.function, file_name(module)) {
+            (Some(name), _) if frame.inlined => (name.into(), Kind::Inlined),
+            (Some(name), _) => (name.into(), Kind::guess(name, module)),
+            (None, "") => ("[unknown]".into(), Kind::Label),
+            (None, file) => (format!("[{}]", file.trim_matches(['[', ']'])), Kind::Native),
+        };
+        Self {
+            name,
+            kind: if user { kind } else { Kind::Kernel },
+            module: module.into(),
+            address: frame.address,
+            offset: frame
+                .function
+                .filter(|_| !frame.inlined)
+                .map(|_| frame.offset),
+        }
+    }
+
+    /// Stands where frames are missing.
+    pub fn marker(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            kind: Kind::Label,
+            module: String::new(),
+            address: 0,
+            offset: None,
+        }
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
+}
+
+/// The frames of a stack as a record holds it, innermost first.
+pub fn name_frames(values: &mut Values, user: bool, leaf: &[u8]) -> Vec<NamedFrame> {
+    /// What the kernel calls on the way from a tracepoint to a probe.
+    const TRACING: [&str; 6] = [
+        "bpf_prog_",
+        "bpf_trace_run",
+        "__bpf_trace_",
+        "__traceiter_",
+        "perf_trace_",
+        "bpf_get_stack",
+    ];
+    let detail = match values.program.config.show_debug_info {
+        true => Detail::Source,
+        false => Detail::Function,
+    };
+    let mut frames = Vec::new();
+    let mut visit = |frame: &names::Frame| frames.push(NamedFrame::new(frame, user));
+    match values.names.symbols().stack(user, leaf, detail, &mut visit) {
+        StackEnd::Whole => {}
+        StackEnd::Cut => frames.push(NamedFrame::marker("[cut]")),
+    }
+    if !user {
+        let is_tracing = |frame: &NamedFrame| TRACING.iter().any(|p| frame.name.starts_with(p));
+        let innermost = &frames[..frames.len().min(6)];
+        frames.drain(
+            ..innermost
+                .iter()
+                .rposition(is_tracing)
+                .map_or(0, |at| at + 1),
+        );
+    }
+    frames
+}
+
+fn holds_stack(ty: &Type) -> bool {
+    matches!(ty, Type::Stack(_)) || ty.parts().into_iter().any(holds_stack)
+}
+
+impl StackRow {
+    /// Whether the map's key holds a stack and its value is a weight.
+    pub fn can_read(map: &Map) -> bool {
+        use MapValue::{Average, Count, Max, Min, Plain, Stats, Sum};
+        let is_number = matches!(
+            map.value,
+            Plain(Type::Int(_))
+                | Count
+                | Sum { .. }
+                | Min { .. }
+                | Max { .. }
+                | Average { .. }
+                | Stats { .. }
+        );
+        is_number && map.key.as_ref().is_some_and(holds_stack)
+    }
+
+    /// `None` for a row whose value is negative, which no graph can show.
+    pub fn read(map: &Map, row: &Row, values: &mut Values) -> Option<Self> {
+        let weight = match (&map.value, &row.cell) {
+            // Widths add up, and so do totals; means do not.
+            (MapValue::Stats { .. }, &Cell::Mean { total, .. }) => (total as i64).into(),
+            (value, cell) => script::magnitude(value, cell)?,
+        };
+        let mut decoded = Self {
+            fields: Vec::new(),
+            weight: weight.try_into().ok()?,
+        };
+        decoded.push(
+            &Arc::default(),
+            map.key.as_ref()?,
+            &mut Record(&row.key),
+            values,
+        );
+        Some(decoded)
+    }
+
+    fn push(&mut self, name: &Arc<str>, ty: &Type, record: &mut Record, values: &mut Values) {
+        let field = match ty {
+            Type::Tuple(parts) => {
+                return parts
+                    .iter()
+                    .for_each(|ty| self.push(name, ty, record, values));
+            }
+            Type::Record(parts) => {
+                return parts
+                    .iter()
+                    .for_each(|(name, ty)| self.push(name, ty, record, values));
+            }
+            Type::Int(int) => Field::Number(int.number(record.word())),
+            Type::Stack(stack) => Field::Stack {
+                user: stack.user,
+                frames: name_frames(values, stack.user, record.bytes()),
+            },
+            _ => {
+                let mut text = Vec::new();
+                values.write(&mut text, ty, record, script::Notation::Raw);
+                Field::Text(printable(&String::from_utf8_lossy(&text)).into())
+            }
+        };
+        self.fields.push((name.clone(), field));
+    }
+
+    fn field(&self, name: &str) -> Option<&Field> {
+        let mut fields = self.fields.iter();
+        fields.find_map(|(known, field)| (**known == *name).then_some(field))
+    }
+
+    pub fn number(&self, name: &str) -> Option<u64> {
+        match self.field(name)? {
+            Field::Number(number) => (*number).try_into().ok(),
+            _ => None,
+        }
+    }
+}

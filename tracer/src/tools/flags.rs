@@ -1,0 +1,227 @@
+//! A tool's command line: the flags that all tools have, those that some share, and its own.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::{Arg, ArgAction, ArgGroup, Command, value_parser};
+
+use super::header::{Header, Parameter, ValueKind};
+
+const OF_EVERY_TOOL: [&str; 3] = [
+    "-p --pid PIDS:ids  Only these processes, with commas between",
+    "--cgroup PATH:text  Only this cgroup and those under it",
+    "--json  Print a JSON object on each line",
+];
+
+const OF_STACK_TOOLS: [&str; 3] = [
+    "-f --folded  Print folded stacks",
+    // BCC's tables have fixed sizes, and scripts that call its tools set them.
+    "--stack-storage-size COUNT:positive",
+    "--hash-storage-size COUNT:positive",
+];
+
+/// A tool takes these with `shared:`, which also gives their letters.
+const SHARED: [&str; 16] = [
+    "--tid TIDS:ids  Only these threads, with commas between",
+    "--user-threads-only|useronly  Leave out kernel threads",
+    "--kernel-threads-only  Only kernel threads",
+    "--min-block-time US:positive=1  Only waits of at least this many microseconds",
+    "--max-block-time US:positive  Only waits of at most this many microseconds",
+    "--state MASK:number  Only waits in these states: 0 is preempted, 1 asleep, 2 uninterruptible",
+    "--user-stacks-only  Leave out kernel stacks",
+    "--kernel-stacks-only  Leave out user stacks",
+    "--delimited  Mark where the kernel stack meets the user stack",
+    "--annotations  Add _[k] to kernel frames in folded stacks",
+    "--offset  Show each frame's offset in its function",
+    "--address|verbose  Show each frame's address",
+    "--regexp  The pattern is a regular expression",
+    "--interval SECONDS:seconds  Print this often",
+    "--timestamp  Print the time with each summary",
+    "--duration SECONDS:seconds  Stop after this long",
+];
+
+const EXCLUSIVE: [&str; 4] = [
+    "pid tid cgroup command",
+    "user-threads-only kernel-threads-only",
+    "user-stacks-only kernel-stacks-only",
+    "folded json",
+];
+
+/// What the user chose.
+#[derive(Debug, Default)]
+pub struct Flags {
+    /// Those that were given or have a default. A switch has no value.
+    pub values: BTreeMap<&'static str, Option<String>>,
+    /// The argument that names events, if the tool has one.
+    pub pattern: Option<&'static str>,
+    pub output: Option<PathBuf>,
+    pub command: Option<Vec<OsString>>,
+}
+
+impl Flags {
+    pub fn is_set(&self, name: &str) -> bool {
+        // There is nothing to delimit with only one kind of stack.
+        let one_kind = ["user-stacks-only", "kernel-stacks-only"];
+        self.values.contains_key(name)
+            && !(name == "delimited" && one_kind.iter().any(|name| self.is_set(name)))
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.values.get(name)?.as_deref()
+    }
+
+    pub fn number(&self, name: &str) -> Option<u64> {
+        self.text(name)?.parse().ok()
+    }
+
+    pub fn seconds(&self, name: &str) -> Option<Duration> {
+        self.text(name)?.parse().ok().map(Duration::from_secs_f64)
+    }
+
+    pub fn ids(&self, name: &str) -> Vec<u32> {
+        let ids = self.text(name).unwrap_or_default().split(',');
+        ids.filter_map(|id| id.parse().ok()).collect()
+    }
+}
+
+/// The value in the form that scripts read, or what was expected instead.
+fn check(kind: ValueKind, text: &str) -> Result<String, &'static str> {
+    let at_least = |least: i64, text: &str| {
+        let number = text.trim().parse::<i64>().ok().filter(|&n| n >= least);
+        number.map(|number| number.to_string())
+    };
+    match kind {
+        ValueKind::Number => at_least(0, text).ok_or("expected a whole number"),
+        ValueKind::Positive => at_least(1, text).ok_or("expected a whole number above zero"),
+        ValueKind::Seconds => match text.parse() {
+            Ok(0.001..1e9) => Ok(text.into()),
+            _ => Err("expected a number of seconds above zero"),
+        },
+        ValueKind::Ids => {
+            let id = |id: &str| at_least(1, id).filter(|id| id.parse::<i32>().is_ok());
+            let ids: Option<Vec<_>> = text.split(',').map(id).collect();
+            Ok(ids.ok_or("expected ids with commas between")?.join(","))
+        }
+        ValueKind::Text | ValueKind::Probe => Ok(text.into()),
+    }
+}
+
+fn argument(parameter: &Parameter) -> Arg {
+    let argument = Arg::new(parameter.name)
+        .help(parameter.help)
+        .hide(parameter.help.is_empty())
+        .default_value(parameter.default);
+    let argument = match parameter.is_positional {
+        true => argument.required(parameter.default.is_none() && parameter.name != "duration"),
+        false => (argument.long(parameter.name).short(parameter.short)).alias(parameter.alias),
+    };
+    match parameter.value {
+        Some((name, kind)) => {
+            (argument.value_name(name)).value_parser(move |text: &str| check(kind, text))
+        }
+        None => argument.action(ArgAction::SetTrue),
+    }
+}
+
+/// How one tool is called.
+pub struct Syntax {
+    parameters: Vec<Parameter>,
+    command: Command,
+}
+
+impl Syntax {
+    pub fn new(name: &'static str, header: &Header) -> Result<Self> {
+        let parameters = Self::parameters(header)?;
+        let examples = header.all("example").map(|example| {
+            let (words, meaning) = example.split_once("  ").unwrap_or((example, ""));
+            format!("\n  {meaning}:\n    sonde {name} {words}")
+        });
+        let output_help = match header.all("stacks").any(|words| !words.contains("live")) {
+            true => "Write to this file; .svg, .html, .folded, .pprof and .json name formats",
+            false => "Write to this file",
+        };
+        let output = Arg::new("output")
+            .short('o')
+            .long("output")
+            .value_name("FILE");
+        let child = Arg::new("command")
+            .value_name("COMMAND")
+            .last(true)
+            .num_args(1..);
+        let mut command = Command::new(name)
+            .bin_name(format!("sonde {name}"))
+            .about(header.description.clone())
+            .after_help(format!("Examples:{}", String::from_iter(examples)))
+            .args_override_self(true)
+            .args(parameters.iter().map(argument))
+            .arg(
+                output
+                    .value_parser(value_parser!(PathBuf))
+                    .help(output_help),
+            )
+            .arg(
+                (child.value_parser(value_parser!(OsString)))
+                    .help("Run this command, and trace it and its children until it exits"),
+            );
+        for names in EXCLUSIVE.into_iter().chain(header.all("exclusive")) {
+            let exists = |name: &&str| command.get_arguments().any(|a| a.get_id() == name);
+            let members: Vec<_> = names.split(' ').filter(exists).collect();
+            command = command.group(ArgGroup::new(names).args(members));
+        }
+        Ok(Self {
+            parameters,
+            command,
+        })
+    }
+
+    fn parameters(header: &Header) -> Result<Vec<Parameter>> {
+        let own = header.all("argument").chain(header.all("flag"));
+        let mut parameters: Vec<_> = own.map(Parameter::parse).collect::<Result<_>>()?;
+        for spec in header.all("shared").flat_map(|line| line.split(", ")) {
+            let Parameter { name, short, .. } = Parameter::parse(spec)?;
+            let mut shared = SHARED.into_iter().flat_map(Parameter::parse);
+            let shared = shared.find(|shared| shared.name == name);
+            let shared = shared.with_context(|| format!("no shared flag is called --{name}"))?;
+            parameters.push(Parameter { short, ..shared });
+        }
+        let mut standard = OF_EVERY_TOOL.to_vec();
+        match header.all("stacks").next() {
+            Some(words) if words.contains("live") => {}
+            Some(_) => standard.extend(OF_STACK_TOOLS),
+            None => {}
+        }
+        if parameters
+            .iter()
+            .all(|parameter| parameter.name != "duration")
+        {
+            standard.push("duration SECONDS:seconds  Stop after this long");
+        }
+        parameters.extend(standard.into_iter().flat_map(Parameter::parse));
+        Ok(parameters)
+    }
+
+    /// `words` starts with the tool's name.
+    pub fn parse(self, words: &[OsString]) -> Result<Flags, clap::Error> {
+        let mut matches = self.command.try_get_matches_from(words)?;
+        let mut flags = Flags {
+            output: matches.remove_one("output"),
+            command: matches.remove_many("command").map(Vec::from_iter),
+            ..Flags::default()
+        };
+        for Parameter { name, value, .. } in self.parameters {
+            match value {
+                Some((_, kind)) => {
+                    flags.pattern = flags.pattern.or((kind == ValueKind::Probe).then_some(name));
+                    let text = matches.remove_one::<String>(name);
+                    flags.values.extend(text.map(|text| (name, Some(text))));
+                }
+                None if matches.get_flag(name) => _ = flags.values.insert(name, None),
+                None => {}
+            }
+        }
+        Ok(flags)
+    }
+}

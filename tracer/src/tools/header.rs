@@ -1,0 +1,144 @@
+//! The comment at the top of a tool's script. `docs/writing-tools.md` describes it.
+
+use anyhow::{Context, Result, bail, ensure};
+
+const KEYS: [&str; 12] = [
+    "argument",
+    "banner",
+    "example",
+    "exclusive",
+    "flag",
+    "footer",
+    "probe",
+    "row",
+    "shared",
+    "stacks",
+    "title",
+    "use",
+];
+
+/// A line `// key: value`, or `// key if flag: value`.
+#[derive(Debug, Clone, Copy)]
+struct Entry {
+    key: &'static str,
+    condition: Option<&'static str>,
+    value: &'static str,
+}
+
+#[derive(Debug)]
+pub struct Header {
+    /// The lines before the first entry. The first is the summary.
+    pub description: String,
+    entries: Vec<Entry>,
+}
+
+impl Header {
+    pub fn parse(script: &'static str) -> Result<Self> {
+        let (mut description, mut entries) = (String::new(), Vec::new());
+        for line in script.lines().map_while(|line| line.strip_prefix("//")) {
+            let line = line.strip_prefix(' ').unwrap_or(line);
+            match Entry::parse(line) {
+                Some(entry) => entries.push(entry),
+                None if entries.is_empty() => description += &format!("{line}\n"),
+                None => ensure!(line.is_empty(), "unknown header line '{line}'"),
+            }
+        }
+        description.truncate(description.trim_end().len());
+        Ok(Self {
+            description,
+            entries,
+        })
+    }
+
+    pub fn summary(&self) -> &str {
+        self.description.lines().next().unwrap_or_default()
+    }
+
+    /// The values of a key, leaving out those that depend on a flag that is not set.
+    pub fn values(
+        &self,
+        key: &'static str,
+        is_set: impl Fn(&str) -> bool,
+    ) -> impl Iterator<Item = &'static str> {
+        let applies = move |entry: &&Entry| entry.key == key && entry.condition.is_none_or(&is_set);
+        self.entries.iter().filter(applies).map(|entry| entry.value)
+    }
+
+    pub fn all(&self, key: &'static str) -> impl Iterator<Item = &'static str> {
+        self.values(key, |_| true)
+    }
+}
+
+impl Entry {
+    fn parse(line: &'static str) -> Option<Self> {
+        let (head, value) = line.split_once(':')?;
+        let (key, condition) = head.split_once(" if ").unzip();
+        let key = key.unwrap_or(head);
+        KEYS.contains(&key).then(|| Self {
+            key,
+            condition,
+            value: value.strip_prefix(' ').unwrap_or(value),
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ValueKind {
+    /// A whole number, zero or more.
+    Number,
+    Positive,
+    Seconds,
+    /// Process or thread ids, with commas between.
+    Ids,
+    Text,
+    /// One of BCC's patterns for events.
+    Probe,
+}
+
+/// `-F --frequency HZ:positive=49  Samples a second`, or for an argument, `name VALUE:kind  Help`.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Parameter {
+    pub name: &'static str,
+    pub short: Option<char>,
+    /// Another long name.
+    pub alias: Option<&'static str>,
+    pub is_positional: bool,
+    /// What the help calls the value, and its kind. `None` for a switch.
+    pub value: Option<(&'static str, ValueKind)>,
+    pub default: Option<&'static str>,
+    pub help: &'static str,
+}
+
+impl Parameter {
+    pub fn parse(line: &'static str) -> Result<Self> {
+        let (syntax, help) = line.split_once("  ").unwrap_or((line, ""));
+        let mut parameter = Self {
+            help,
+            ..Self::default()
+        };
+        for word in syntax.split_whitespace() {
+            if let Some(long) = word.strip_prefix("--") {
+                let (name, alias) = long.split_once('|').unzip();
+                (parameter.name, parameter.alias) = (name.unwrap_or(long), alias);
+            } else if let Some(short) = word.strip_prefix('-') {
+                parameter.short = Some(short.parse().context("a short flag is one letter")?);
+            } else if let Some((value_name, rest)) = word.split_once(':') {
+                let (kind, default) = rest.split_once('=').unzip();
+                let kind = match kind.unwrap_or(rest) {
+                    "number" => ValueKind::Number,
+                    "positive" => ValueKind::Positive,
+                    "seconds" => ValueKind::Seconds,
+                    "ids" => ValueKind::Ids,
+                    "text" => ValueKind::Text,
+                    "probe" => ValueKind::Probe,
+                    kind => bail!("unknown kind of value '{kind}'"),
+                };
+                (parameter.value, parameter.default) = (Some((value_name, kind)), default);
+            } else {
+                (parameter.name, parameter.is_positional) = (word, true);
+            }
+        }
+        ensure!(!parameter.name.is_empty(), "no name in '{line}'");
+        Ok(parameter)
+    }
+}

@@ -1,0 +1,160 @@
+//! A tool with its flags: the script that they make, and the run of it.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use sonde_dsl::source::Source;
+use sonde_report::profile::rows::expand;
+use sonde_report::profile::{Profile, printable};
+use sonde_report::script::OutputFormat;
+
+use super::flags::Flags;
+use super::header::Header;
+use super::stacks::Stacks;
+use super::target::Target;
+use super::{LIBRARIES, Tool, pattern};
+use crate::run::{self, Settings};
+
+pub struct Invocation {
+    tool: Tool,
+    header: Header,
+    pub flags: Flags,
+    target: Target,
+}
+
+impl Invocation {
+    pub fn new(tool: Tool, header: Header, flags: Flags) -> Result<Self> {
+        if let [Some(least), Some(most)] =
+            ["min-block-time", "max-block-time"].map(|n| flags.number(n))
+        {
+            ensure!(least <= most, "-m {least} is more than -M {most}");
+        }
+        Ok(Self {
+            target: Target::new(&flags)?,
+            tool,
+            header,
+            flags,
+        })
+    }
+
+    /// The values of a header key that apply with these flags.
+    pub fn entries(&self, key: &'static str) -> impl Iterator<Item = &'static str> {
+        self.header.values(key, |flag| self.flags.is_set(flag))
+    }
+
+    /// What `{name}` stands for in the header's texts.
+    pub fn describe(&self, name: &str) -> String {
+        let flags = &self.flags;
+        let text = match (name, flags.text("duration")) {
+            ("target", _) => &self.target.name,
+            ("stacks", _) if flags.is_set("user-stacks-only") => "user",
+            ("stacks", _) if flags.is_set("kernel-stacks-only") => "kernel",
+            ("stacks", _) => "user + kernel",
+            ("until", Some(seconds)) => &format!(" for {seconds} secs."),
+            ("until", None) => "... Hit Ctrl-C to end.",
+            _ => flags.text(name).unwrap_or_default(),
+        };
+        printable(text).into()
+    }
+
+    fn settings(&self) -> Settings {
+        let pid = match self.flags.ids("pid")[..] {
+            [pid] => Some(pid),
+            _ => None,
+        };
+        Settings {
+            pid,
+            command: self.flags.command.clone(),
+            duration: self.flags.seconds("duration"),
+            // Probes in a process's own code are best set in that process alone.
+            script_picks_processes: pid.is_none() || self.flags.pattern.is_none(),
+            ..Settings::default()
+        }
+    }
+
+    /// What `$1` stands for at the start of a line.
+    fn probe(&self, template: &str) -> Result<String> {
+        let pattern = self.flags.pattern.and_then(|name| self.flags.text(name));
+        let events = match pattern {
+            Some(pattern) if self.flags.is_set("regexp") => pattern::by_regex(pattern, |query| {
+                let machine = self.settings().machine(&run::Target::Everything);
+                machine
+                    .list(query, false)
+                    .map_err(|error| anyhow!("{error}"))
+            })?,
+            Some(pattern) => pattern::by_wildcard(pattern)?,
+            None => String::new(),
+        };
+        Ok(expand(template, |name| match self.flags.pattern {
+            Some(pattern) if pattern == name => events.clone(),
+            _ => self.describe(name),
+        }))
+    }
+
+    /// The tool's own text, then the target's macros and the libraries: one whole script.
+    fn script(&self) -> Result<String> {
+        let mut text = self.tool.text.to_owned();
+        if let Some(template) = self.entries("probe").next() {
+            text = text.replace("\n$1", &format!("\n{}", self.probe(template)?));
+        }
+        text += "\n";
+        text += &self.target.macros();
+        let children = self.flags.command.as_ref().map(|_| "children");
+        let used = self.entries("use").flat_map(str::split_whitespace);
+        for name in ["tasks"].into_iter().chain(children).chain(used) {
+            let library = LIBRARIES.iter().find(|(known, _)| *known == name);
+            let (_, library) = library.with_context(|| format!("no library is called {name}"))?;
+            text += &format!("\n// ---- lib/{name}.bt\n\n{library}");
+        }
+        Ok(text)
+    }
+
+    /// The flags that the script reads with `getopt`.
+    fn named_parameters(&self, script: &str) -> Vec<(String, Option<String>)> {
+        let flags = self.flags.values.iter();
+        let read = flags.filter(|(name, _)| script.contains(&format!("getopt(\"{name}\"")));
+        read.map(|(name, value)| (name.to_string(), value.clone()))
+            .collect()
+    }
+
+    pub fn show(self) -> Result<u8> {
+        let script = self.script()?;
+        let words = self
+            .named_parameters(&script)
+            .into_iter()
+            .map(|named| match named {
+                (name, Some(value)) => format!(" --{name}={}", printable(&value)),
+                (name, None) => format!(" --{name}"),
+            });
+        let (name, words) = (self.tool.name, String::from_iter(words));
+        let child = if self.flags.command.is_some() {
+            " -c COMMAND"
+        } else {
+            ""
+        };
+        let dashes = if words.is_empty() { "" } else { " --" };
+        run::print(&format!(
+            "{script}\n// Run it with: sonde{child} {name}.bt{dashes}{words}\n"
+        ))
+    }
+
+    pub fn run(self) -> Result<u8> {
+        let text = self.script()?;
+        let script = Source::new(format!("{}.bt", self.tool.name), &text);
+        let mut settings = self.settings();
+        settings.compiler.named = self.named_parameters(&text);
+
+        let Some(words) = self.entries("stacks").next() else {
+            settings.output.clone_from(&self.flags.output);
+            if self.flags.is_set("json") {
+                settings.format = OutputFormat::Json;
+            }
+            return run::run(script, &settings, &mut run::PrintEverything);
+        };
+        let mut stacks = Stacks::new(&self, words)?;
+        if stacks.has_timeline() && text.contains("getopt(\"slice\"") {
+            let slice = Some(Profile::SLICE.to_string());
+            settings.compiler.named.push(("slice".into(), slice));
+        }
+        let status = run::run(script, &settings, &mut stacks)?;
+        Ok(stacks.status().max(status))
+    }
+}

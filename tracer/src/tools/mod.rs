@@ -1,0 +1,94 @@
+//! The packaged tools: scripts under `probes/tools`, each with a header that says how it is called.
+
+mod asleep;
+mod flags;
+mod header;
+mod invocation;
+mod live;
+mod pattern;
+mod stacks;
+mod target;
+
+use std::ffi::OsString;
+
+use anyhow::{Result, bail};
+use clap::Parser;
+use sonde_dsl::diagnostic::did_you_mean;
+
+use self::flags::Syntax;
+use self::header::Header;
+use self::invocation::Invocation;
+use crate::log::Log;
+use crate::run;
+
+/// The name and the text of each script.
+type Scripts = &'static [(&'static str, &'static str)];
+
+const TOOLS: Scripts = include!(concat!(env!("OUT_DIR"), "/tools.rs"));
+const LIBRARIES: Scripts = include!(concat!(env!("OUT_DIR"), "/libraries.rs"));
+
+#[derive(Debug, Clone, Copy)]
+pub struct Tool {
+    name: &'static str,
+    text: &'static str,
+}
+
+impl Tool {
+    pub fn named(name: &str) -> Option<Self> {
+        let &(name, text) = TOOLS.iter().find(|(known, _)| *known == name)?;
+        Some(Self { name, text })
+    }
+
+    /// `words` starts with the tool's name. Returns the exit status.
+    pub fn main(self, words: &[OsString]) -> Result<u8> {
+        self.with_invocation(words, Invocation::run)
+    }
+
+    fn with_invocation(self, words: &[OsString], act: fn(Invocation) -> Result<u8>) -> Result<u8> {
+        let header = Header::parse(self.text)?;
+        match Syntax::new(self.name, &header)?.parse(words) {
+            Ok(flags) => act(Invocation::new(self, header, flags)?),
+            Err(error) => explain_usage(&error),
+        }
+    }
+}
+
+/// Shows the help that was asked for, or what is wrong with the command line.
+pub fn explain_usage(error: &clap::Error) -> Result<u8> {
+    if !error.use_stderr() {
+        return run::print(&error.to_string());
+    }
+    Log::default().write(&error.to_string());
+    Ok(2)
+}
+
+/// List the packaged tools. `sonde TOOL --help` describes one.
+#[derive(Parser)]
+#[command(bin_name = "sonde tools")]
+struct Listing {
+    /// Print the script that a tool runs with these flags, to read or to adapt
+    #[arg(long, value_names = ["TOOL", "FLAGS"], num_args = 1.., allow_hyphen_values = true)]
+    show: Vec<OsString>,
+}
+
+/// `sonde tools`.
+pub fn list(words: &[OsString]) -> Result<u8> {
+    let show = match Listing::try_parse_from(words) {
+        Ok(listing) => listing.show,
+        Err(error) => return explain_usage(&error),
+    };
+    if let Some(name) = show.first().map(|name| name.to_string_lossy()) {
+        let Some(tool) = Tool::named(&name) else {
+            let hint = did_you_mean(&name, TOOLS.iter().map(|(name, _)| name));
+            let hint = hint.unwrap_or("`sonde tools` lists them.".into());
+            bail!("There is no tool called '{name}'. {hint}");
+        };
+        return tool.with_invocation(&show, Invocation::show);
+    }
+    let width = TOOLS.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+    let mut lines = String::new();
+    for (name, text) in TOOLS {
+        lines += &format!("{name:width$}  {}\n", Header::parse(text)?.summary());
+    }
+    run::print(&lines)
+}

@@ -1,0 +1,120 @@
+//! The ways of choosing what a tool traces. Each becomes a test in the script's own language.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+
+use super::flags::Flags;
+
+/// The inode of the pid namespace that the kernel starts with.
+const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
+const CGROUP2_MAGIC: u64 = 0x6367_7270;
+const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
+
+#[derive(Debug)]
+pub struct Target {
+    /// For a person: `PID 185`.
+    pub name: String,
+    /// What must hold of the current thread, and of the thread `task`.
+    tests: Vec<[String; 2]>,
+}
+
+impl Target {
+    pub fn new(flags: &Flags) -> Result<Self> {
+        let mut target = Self {
+            name: "all threads".into(),
+            tests: Vec::new(),
+        };
+        for (flag, name, is_wanted) in [
+            ("user-threads-only", "user threads", "!"),
+            ("kernel-threads-only", "kernel threads", ""),
+        ] {
+            if flags.is_set(flag) {
+                target.narrow(name, |task| format!("{is_wanted}is_kernel_thread({task})"));
+            }
+        }
+        for builtin in ["pid", "tid"] {
+            target.narrow_to_ids(builtin, &flags.ids(builtin))?;
+        }
+        if let Some(path) = flags.text("cgroup") {
+            let id = cgroup_id(path)?;
+            let name = format!("cgroup {path}");
+            target.narrow(&name, |task| format!("is_under_cgroup({task}, {id})"));
+        }
+        if let Some(words) = &flags.command {
+            target.name = words[0].to_string_lossy().into();
+            target.tests.push([
+                "pid == cpid || has_key(@followed, pid(init))".into(),
+                "task_pid(task) == cpid || has_key(@followed, (uint32)task->tgid)".into(),
+            ]);
+        }
+        Ok(target)
+    }
+
+    fn narrow(&mut self, name: &str, test: impl Fn(&str) -> String) {
+        self.name = name.into();
+        self.tests.push([test("curtask"), test("task")]);
+    }
+
+    fn narrow_to_ids(&mut self, builtin: &str, ids: &[u32]) -> Result<()> {
+        for id in ids {
+            let Ok(status) = fs::read_to_string(format!("/proc/{id}/status")) else {
+                bail!("nothing is running with {builtin} {id}");
+            };
+            let process = status.lines().find_map(|line| line.strip_prefix("Tgid:\t"));
+            let process = process.unwrap_or_default();
+            ensure!(
+                builtin == "tid" || process == id.to_string(),
+                "{id} is a thread of process {process}, not a process"
+            );
+        }
+        if !ids.is_empty() {
+            let list = |before: &str, between| {
+                Vec::from_iter(ids.iter().map(|id| format!("{before}{id}"))).join(between)
+            };
+            let plural = if ids.len() > 1 { "s" } else { "" };
+            self.name = format!("{}{plural} {}", builtin.to_uppercase(), list("", ","));
+            let subjects = [
+                format!("{builtin} == "),
+                format!("task_{builtin}(task) == "),
+            ];
+            self.tests
+                .push(subjects.map(|subject| list(&subject, " || ")));
+        }
+        Ok(())
+    }
+
+    /// The macros through which a script sees the target.
+    pub fn macros(&self) -> String {
+        let [current, any] = [0, 1].map(|which| match &self.tests[..] {
+            [] => "true".into(),
+            [only] => only[which].clone(),
+            all => Vec::from_iter(all.iter().map(|t| format!("({})", t[which]))).join(" && "),
+        });
+        let namespace = fs::metadata("/proc/self/ns/pid").map(|file| file.ino());
+        let namespace = namespace.unwrap_or(FIRST_PID_NAMESPACE);
+        format!(
+            "// What is traced: the current thread, or the thread `task`.\n\
+             macro is_target(@followed) {{ {current} }}\n\
+             macro is_target_task(@followed, task) {{ {any} }}\n\
+             \n\
+             macro pid_namespace() {{ {namespace} }}\n\
+             macro in_first_pid_namespace() {{ {} }}\n",
+            namespace == FIRST_PID_NAMESPACE
+        )
+    }
+}
+
+/// `path` is a directory in the unified hierarchy, or a name in it as `/proc/PID/cgroup` gives.
+fn cgroup_id(path: &str) -> Result<u64> {
+    let under_roots = CGROUP_ROOTS.map(|root| Path::new(root).join(path.trim_start_matches('/')));
+    let is_cgroup = |path: &PathBuf| {
+        path.is_dir() && rustix::fs::statfs(path).is_ok_and(|fs| fs.f_type as u64 == CGROUP2_MAGIC)
+    };
+    match [path.into()].into_iter().chain(under_roots).find(is_cgroup) {
+        Some(directory) => Ok(directory.metadata()?.ino()),
+        None => bail!("'{path}' is not a cgroup of the unified (version 2) hierarchy"),
+    }
+}
