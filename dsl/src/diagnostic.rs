@@ -82,6 +82,10 @@ pub fn did_you_mean<S: AsRef<str>>(
         .filter(|name| name.as_ref().len().abs_diff(word.len()) <= most_edits)
         .map(|name| (strsim::osa_distance(word, name.as_ref()), name))
         .filter(|(edits, _)| (1..=most_edits).contains(edits))
-        .min_by(|a, b| (a.0, a.1.as_ref()).cmp(&(b.0, b.1.as_ref())))?;
+        // People drop letters more often than they add them.
+        .min_by_key(|(edits, name)| {
+            let name = name.as_ref();
+            (*edits, std::cmp::Reverse(name.len()), name.to_owned())
+        })?;
     Some(format!("Did you mean '{}'?", nearest.as_ref()))
 }

@@ -1,6 +1,6 @@
 //! Functions on maps.
 
-use super::output::send;
+use super::output::send_for_map;
 use super::{Builtin, Call};
 use crate::check::{Checker, Result, Value};
 use crate::ir::{Action, Leaf, MapId, MapValue, Op, Word};
@@ -19,10 +19,7 @@ pub(super) const BUILTINS: &[Builtin] = &[
             > begin { @kept = 1; @gone[1] = 2; clear(@gone); }
             < @kept: 1
         ",
-        lower: |c, call| {
-            let map = c.whole_map(&call[0], "clear()")?;
-            send(c, Action::Clear(map), &[])
-        },
+        lower: |c, call| send_for_map(c, call, Action::Clear, &[]),
     },
     Builtin {
         names: &["zero"],
@@ -35,10 +32,7 @@ pub(super) const BUILTINS: &[Builtin] = &[
             > begin { @m[1] = 5; zero(@m); }
             < @m[1]: 0
         ",
-        lower: |c, call| {
-            let map = c.whole_map(&call[0], "zero()")?;
-            send(c, Action::Zero(map), &[])
-        },
+        lower: |c, call| send_for_map(c, call, Action::Zero, &[]),
     },
     Builtin {
         names: &["delete"],

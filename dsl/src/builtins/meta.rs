@@ -82,16 +82,19 @@ pub(super) const BUILTINS: &[Builtin] = &[
         names: &["has_field"],
         arity: 2..=2,
         doc: r#"
-            bool has_field(subject, string name)
+            bool has_field(subject, name)
 
             Tells whether a struct, a pointer to one, a record or `args` has this field. With
             `if comptime`, one script can serve kernels whose structs differ.
 
-            > begin { print((has_field(curtask, "pid"), has_field(typeof(struct file), "pid"))); }
+            > begin { print((has_field(curtask, pid), has_field(struct file, pid))); }
             < (true, false)
         "#,
         lower: |c, call| {
-            let name = c.literal_text(&call[1], &call.role("name"))?;
+            let name = match c.as_keyword(&call[1]) {
+                Some(word) => word.to_string(),
+                None => c.literal_text(&call[1], &call.role("name"))?,
+            };
             Ok(Value::bool(c.field_names(&call[0])?.contains(&name)))
         },
     },

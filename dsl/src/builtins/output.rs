@@ -3,8 +3,8 @@
 use super::{Builtin, Call};
 use crate::check::{Checker, Place, Result, Value};
 use crate::diagnostic::Severity;
-use crate::format::{Format, Style};
-use crate::ir::{Action, AfterRead, BinaryOp, Data, Leaf, Op, Shape, Space, Word};
+use crate::format::{Conversion, Format, Piece, Style};
+use crate::ir::{Action, AfterRead, BinaryOp, Data, Leaf, MapId, Op, Shape, Space, Word};
 use crate::syntax::ast::Expr;
 use crate::types::{Int, Type};
 
@@ -236,9 +236,41 @@ pub(super) fn send(c: &mut Checker, action: Action, values: &[Value]) -> Result<
     Ok(Value::void())
 }
 
+/// Sends an event about the map that is the call's first argument.
+pub(super) fn send_for_map(
+    c: &mut Checker,
+    call: &Call,
+    action: fn(MapId) -> Action,
+    values: &[Value],
+) -> Result<Value> {
+    let map = c.whole_map(&call[0], &format!("{}()", call.name))?;
+    for map in c.with_twin(map) {
+        send(c, action(map), values)?;
+    }
+    Ok(Value::void())
+}
+
 fn send_formatted(c: &mut Checker, call: &Call, action: fn(Format) -> Action) -> Result<Value> {
-    let (format, values) = formatted(c, call)?;
-    send(c, action(format), &values)
+    let (mut format, values) = formatted(c, call)?;
+    // A character that the script spells is its own text, which is never escaped.
+    let mut values = values.into_iter();
+    let mut sent = Vec::new();
+    for piece in &mut format.0 {
+        let Piece::Conversion(Conversion { style, width, .. }) = *piece else {
+            continue;
+        };
+        match values.next() {
+            Some(value)
+                if style == Style::Character
+                    && width.is_none()
+                    && let Some(byte) = value.as_number() =>
+            {
+                *piece = Piece::Text(vec![byte as u8]);
+            }
+            value => sent.extend(value),
+        }
+    }
+    send(c, action(format), &sent)
 }
 
 fn debugf(c: &mut Checker, call: &Call) -> Result<Value> {
@@ -261,7 +293,7 @@ fn debugf(c: &mut Checker, call: &Call) -> Result<Value> {
 }
 
 fn print(c: &mut Checker, call: &Call) -> Result<Value> {
-    let Some(map) = c.as_whole_map(&call[0])? else {
+    if c.as_whole_map(&call[0])?.is_none() {
         if let Some(extra) = call.get(1) {
             return Err(c.error_at(
                 extra.span,
@@ -270,14 +302,15 @@ fn print(c: &mut Checker, call: &Call) -> Result<Value> {
         }
         let value = c.value(&call[0])?;
         return send(c, Action::Print, &[value]);
-    };
+    }
     let mut limits = [Word::Imm(0); 2];
     for (limit, argument) in limits.iter_mut().zip(&call.arguments[1..]) {
         *limit = c.scalar(argument, &call.role("top and divisor"))?.0;
     }
-    send(
+    send_for_map(
         c,
-        Action::PrintMap(map, AfterRead::Keep),
+        call,
+        |map| Action::PrintMap(map, AfterRead::Keep),
         &limits.map(|word| Value::word(Type::U64, word)),
     )
 }

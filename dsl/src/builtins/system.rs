@@ -189,7 +189,9 @@ fn nanoseconds(c: &mut Checker, call: &Call) -> Result<Value> {
         Some("tai") => (Clock::Tai, 0, Clock::Tai),
         Some("sw_tai") => (Clock::Boot, c.host.tai_offset(), Clock::Tai),
         Some(_) => {
-            return Err(c.error("Invalid timestamp mode: it must be boot, monotonic, tai or sw_tai"));
+            return Err(
+                c.error("Invalid timestamp mode: it must be boot, monotonic, tai or sw_tai")
+            );
         }
     };
     let time = c.code.input(Input::Time(read));

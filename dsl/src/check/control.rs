@@ -90,7 +90,9 @@ impl Checker<'_> {
             None => Ok(Value::void()),
         };
         if let ExprKind::Unary(UnaryOperator::Comptime, _) = condition.kind {
-            let taken = self.condition(condition)? != Word::Imm(0);
+            let holds = self.condition(condition)? != Word::Imm(0);
+            let site = self.at(condition.span, |this| this.code.site());
+            let taken = self.decisions.decide(self.unit.id, site, holds);
             // An `exit()` here does not make the next statement unreachable in every build.
             return side(self, taken).map(|value| {
                 if value.is_never() && !wanted {

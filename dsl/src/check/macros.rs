@@ -207,7 +207,7 @@ impl Checker<'_> {
                     frame.variables.insert(own, Some(variable));
                 }
                 (Some('@'), ExprKind::Map { name, .. }) => {
-                    frame.maps.push((own, self.map_id(name)?))
+                    frame.maps.push((own, self.mention_map(name)?))
                 }
                 _ => frame.expressions.push((own, argument.clone())),
             }

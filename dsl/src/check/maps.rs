@@ -5,7 +5,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use super::inference::{join_aggregations, join_value};
-use super::value::{Aggregate, Origin, Repr, Value};
+use super::value::{Origin, Repr, Value};
 use super::{Checker, Result, Stop};
 use crate::diagnostic::{Diagnostic, did_you_mean};
 use crate::ir::{BinaryOp, Cause, Leaf, Map, MapDeclaration, MapId, MapValue, Op, SiteId, Word};
@@ -42,6 +42,32 @@ struct Facts {
     is_assigned: bool,
     /// An assignment to it waits for its own type, as in `@x = @x + 1`.
     awaits_itself: bool,
+    twin: Option<MapId>,
+}
+
+impl Maps {
+    fn add(&mut self, name: Rc<str>, site: SiteId) -> MapId {
+        self.facts.push(Facts {
+            name,
+            site,
+            key: None,
+            value: None,
+            origin: Origin::Computed,
+            declaration: None,
+            is_used: false,
+            is_assigned: false,
+            awaits_itself: false,
+            twin: None,
+        });
+        MapId(self.facts.len() as u32 - 1)
+    }
+
+    pub(super) fn forget_types(&mut self) {
+        for facts in &mut self.facts {
+            (facts.key, facts.value) = (None, None);
+            (facts.is_used, facts.is_assigned) = (false, false);
+        }
+    }
 }
 
 impl Checker<'_> {
@@ -61,9 +87,8 @@ impl Checker<'_> {
                     format!("{} must be declared once, with room for a key", name.text),
                 ));
             }
-            let map = self.map_id(name)?;
+            let map = self.mention_map(name)?;
             self.map(map).declaration = Some(MapDeclaration { most_keys, evicts });
-            self.map(map).is_used = false;
         }
         Ok(())
     }
@@ -72,36 +97,56 @@ impl Checker<'_> {
         &mut self.maps.facts[map.index()]
     }
 
+    /// The map of this name, which now counts as used.
     pub(super) fn map_id(&mut self, name: &Name) -> Result<MapId> {
+        let map = self.mention_map(name)?;
+        self.map(map).is_used = true;
+        Ok(map)
+    }
+
+    pub(super) fn mention_map(&mut self, name: &Name) -> Result<MapId> {
         let frame = &self.frames[self.frame];
         if frame.call.is_some() {
             return frame.map(&name.text).ok_or_else(|| {
-                let message = format!("Unhygienic access to map: {}. Maps must be passed into the macro as arguments.", name.text);
+                let text = &name.text;
+                let message = format!("Unhygienic access to map: {text}. Pass it into the macro.");
                 self.error_at(name.span, message)
             });
         }
-        let map = match self.maps.ids.get(&name.text) {
-            Some(&map) => map,
-            None => {
-                let map = MapId(self.maps.facts.len() as u32);
-                let site = self.at(name.span, |this| this.code.site());
-                self.maps.ids.insert(name.text.clone(), map);
-                self.maps.facts.push(Facts {
-                    name: name.text.clone(),
-                    site,
-                    key: None,
-                    value: None,
-                    origin: Origin::Computed,
-                    declaration: None,
-                    is_used: false,
-                    is_assigned: false,
-                    awaits_itself: false,
-                });
-                map
-            }
-        };
-        self.map(map).is_used = true;
+        if let Some(&map) = self.maps.ids.get(&name.text) {
+            return Ok(map);
+        }
+        let site = self.at(name.span, |this| this.code.site());
+        let map = self.maps.add(name.text.clone(), site);
+        self.maps.ids.insert(name.text.clone(), map);
         Ok(map)
+    }
+
+    /// A name that is aggregated into both with and without a key stands for two maps.
+    fn aggregated_map(&mut self, map: MapId, has_key: bool) -> MapId {
+        let Facts {
+            name,
+            key,
+            value,
+            twin,
+            ..
+        } = &self.maps.facts[map.index()];
+        let differs = key.as_ref().is_some_and(|key| key.is_some() != has_key);
+        match twin {
+            _ if !differs || matches!(value, Some(MapValue::Plain(_))) => map,
+            Some(twin) => *twin,
+            None => {
+                let twin = self.maps.add(name.clone(), self.code.site());
+                self.map(twin).is_assigned = true;
+                self.map(map).twin = Some(twin);
+                twin
+            }
+        }
+    }
+
+    /// The map, and the other one of its name if there is one.
+    pub fn with_twin(&self, map: MapId) -> impl Iterator<Item = MapId> + use<> {
+        std::iter::once(map).chain(self.maps.facts[map.index()].twin)
     }
 
     /// The map that `expr` names, if it is a map with no key written after it.
@@ -241,6 +286,21 @@ impl Checker<'_> {
         if matches!(value, Err(Stop::Pending(Some(awaited))) if awaited == map) {
             self.map(map).awaits_itself = true;
         }
+        let map = match &value {
+            Ok(Value {
+                repr: Repr::Aggregate(_),
+                ..
+            }) => self.aggregated_map(map, key.is_some()),
+            // It may turn out to be an aggregation, which need not agree about having a key.
+            Err(_)
+                if self
+                    .has_key(map)
+                    .is_ok_and(|has_key| has_key != key.is_some()) =>
+            {
+                return value.map(drop);
+            }
+            _ => map,
+        };
         // Either half may give a type that the other is waiting for.
         let key = self.key(map, key);
         let value = self.admit(map, value?)?;
@@ -264,10 +324,7 @@ impl Checker<'_> {
     /// Widens the map's value type to hold `value`, and converts it.
     fn admit(&mut self, map: MapId, value: Value) -> Result<Value> {
         let new = match &value.repr {
-            Repr::Aggregate(aggregate) => {
-                let Aggregate { kind, .. } = &**aggregate;
-                kind.clone()
-            }
+            Repr::Aggregate(aggregate) => aggregate.kind.clone(),
             _ => MapValue::Plain(value.ty.clone()),
         };
         let facts = &mut self.maps.facts[map.index()];
@@ -406,12 +463,12 @@ impl Checker<'_> {
             .take(super::MOST_DIAGNOSTICS)
         {
             let span = self.code.spans(facts.site).next().unwrap_or_default();
-            if !facts.is_used {
+            if !facts.is_used && facts.declaration.is_some() {
                 self.report(Diagnostic::warning(
                     span,
                     format!("Unused map: {}", facts.name),
                 ));
-            } else if facts.declaration.is_none() {
+            } else if facts.is_used && facts.declaration.is_none() {
                 let hint = did_you_mean(&facts.name, &assigned);
                 self.report(
                     Diagnostic::error(span, format!("Undefined map: {}", facts.name))

@@ -11,6 +11,7 @@ mod cast;
 mod code;
 mod control;
 mod convert;
+mod decisions;
 mod expression;
 mod inference;
 mod macros;
@@ -79,6 +80,7 @@ pub struct Checker<'a> {
     library: Option<Rc<Macros>>,
     /// `#define`s, parsed on first use.
     defines: HashMap<Rc<str>, Option<Rc<Macro>>>,
+    decisions: decisions::Decisions,
     maps: maps::Maps,
     variables: variables::Variables,
     unit: probes::Unit,
@@ -115,6 +117,7 @@ pub fn check(script: &Script, sources: Sources, options: &Options, host: &dyn Ho
         sources,
         library: None,
         defines: HashMap::default(),
+        decisions: Default::default(),
         maps: Default::default(),
         variables: Default::default(),
         unit: Default::default(),
@@ -161,6 +164,11 @@ impl Checker<'_> {
             if self.walk.changed || self.code.is_stale() {
                 continue;
             }
+            if self.decisions.pin_changed() {
+                self.variables = Default::default();
+                self.maps.forget_types();
+                continue;
+            }
             if !has_error(&self.walk.diagnostics) {
                 if self.guess_map_types() || self.guess_variable_types() {
                     continue;
@@ -172,6 +180,7 @@ impl Checker<'_> {
                 }
             }
             let maps = self.finish_maps();
+            self.check_named_options();
             let code = std::mem::replace(&mut self.code, Code::new());
             return Ok(code.finish(probes, maps, self.script.config.clone()));
         }
@@ -181,6 +190,36 @@ impl Checker<'_> {
         Err(Stop::Fatal(
             Diagnostic::new(Severity::Error, Vec::new(), message).into(),
         ))
+    }
+
+    fn check_named_options(&mut self) {
+        let flags = |names: &mut dyn Iterator<Item = &String>| {
+            names
+                .map(|name| format!("--{name}"))
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
+        let is_known = |name: &String| {
+            name == "help" || self.named_options.iter().any(|known| known.name == *name)
+        };
+        let unexpected = flags(
+            &mut self
+                .options
+                .named
+                .iter()
+                .map(|(name, _)| name)
+                .filter(|name| !is_known(name)),
+        );
+        if !unexpected.is_empty() && !has_error(&self.walk.diagnostics) {
+            let expected = flags(&mut self.named_options.iter().map(|known| &known.name));
+            let hint = if expected.is_empty() {
+                "this program takes no options".into()
+            } else {
+                format!("expected program options: {expected}")
+            };
+            let message = format!("unexpected program command line options: {unexpected}");
+            self.report(Diagnostic::new(Severity::Error, Vec::new(), message).with_hint(hint));
+        }
     }
 
     fn diagnostic(&self, severity: Severity, message: String) -> Diagnostic {

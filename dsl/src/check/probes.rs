@@ -14,7 +14,7 @@ use crate::ir::{self, BinaryOp, Op, Word};
 use crate::probe::{ProbeKind, ProbePoint, Signature, Target};
 use crate::script::fill_pattern;
 use crate::source::Span;
-use crate::syntax::ast::{ExprKind, Name, Probe, UnaryOperator};
+use crate::syntax::ast::{Name, Probe};
 
 /// Points of one probe that are of one kind and in one file. Once the body turns out to use
 /// arguments, they also have one signature.
@@ -31,6 +31,8 @@ pub struct Unit {
 pub struct Units {
     list: Vec<Unit>,
     last_id: usize,
+    /// How to run the probes that this mode leaves out.
+    advice: Option<&'static str>,
 }
 
 impl Units {
@@ -57,13 +59,9 @@ impl Checker<'_> {
         let mut units = Units::default();
         self.enter(Unit::default());
         for (index, probe) in self.script.probes.iter().enumerate() {
-            if self.is_switched_off(probe)? {
-                self.maps.may_lack_assignments = true;
-                continue;
-            }
             let mut groups: Vec<(Span, Vec<ProbePoint>)> = Vec::new();
             let mut positions = HashMap::default();
-            for (span, point) in self.points_of(probe) {
+            for (span, point) in self.points_of(probe, &mut units) {
                 let file = if let Target::User(site) = &point.target {
                     Some(site.path.clone())
                 } else {
@@ -90,28 +88,21 @@ impl Checker<'_> {
                 units.list.push(unit);
             }
         }
+        if let (true, Some(advice)) = (units.list.is_empty(), units.advice) {
+            self.report(Diagnostic::new(
+                Severity::Error,
+                Vec::new(),
+                format!("No probes attached; {advice}."),
+            ));
+        }
         if super::has_error(&self.walk.diagnostics) {
             return Err(Stop::Pending(None));
         }
         Ok(units)
     }
 
-    /// A predicate that is `comptime` and false removes its probe, whose points need not exist.
-    fn is_switched_off(&mut self, probe: &Probe) -> Result<bool> {
-        let Some(predicate) = &probe.predicate else {
-            return Ok(false);
-        };
-        if !matches!(predicate.kind, ExprKind::Unary(UnaryOperator::Comptime, _)) {
-            return Ok(false);
-        }
-        match self.unevaluated(|this| this.condition(predicate)) {
-            Err(stop @ Stop::Fatal(_)) => Err(stop),
-            result => Ok(matches!(result, Ok(Word::Imm(0)))),
-        }
-    }
-
     /// Each point, with the name in the script that gave it.
-    fn points_of(&mut self, probe: &Probe) -> Vec<(Span, ProbePoint)> {
+    fn points_of(&mut self, probe: &Probe, units: &mut Units) -> Vec<(Span, ProbePoint)> {
         let mut points = Vec::new();
         let mut earlier = HashSet::default();
         for pattern in &probe.patterns {
@@ -135,6 +126,12 @@ impl Checker<'_> {
             }
         }
         let mode = self.options.mode;
+        let other_mode = points.iter().find_map(|(_, point)| match point.kind {
+            ProbeKind::Test => Some("use --test to run test probes"),
+            ProbeKind::Bench => Some("use --bench to run benchmark probes"),
+            _ => None,
+        });
+        units.advice = units.advice.or(other_mode);
         points.retain(|(_, point)| match point.kind {
             ProbeKind::Test => mode == Mode::Test,
             ProbeKind::Bench => mode == Mode::Bench,

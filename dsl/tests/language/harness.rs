@@ -22,21 +22,47 @@ impl Host for Machine {
             "begin" | "BEGIN" => (ProbeKind::Begin, vec!["begin"]),
             "t:*" => (ProbeKind::Tracepoint, vec!["t:a", "t:b", "t:wide"]),
             "t:a" | "t:b" | "t:wide" => (ProbeKind::Tracepoint, vec![pattern]),
-            _ => return Err(ProbeError { missing: true, message: format!("No matches for {pattern}"), hint: None }),
+            _ => {
+                return Err(ProbeError {
+                    missing: true,
+                    message: format!("No matches for {pattern}"),
+                    hint: None,
+                });
+            }
         };
-        let point = |name: &str| ProbePoint { kind, name: name.into(), function: None, target: Target::None };
+        let point = |name: &str| ProbePoint {
+            kind,
+            name: name.into(),
+            function: None,
+            target: Target::None,
+        };
         Ok(names.into_iter().map(point).collect())
     }
 
     fn signature(&self, point: &ProbePoint) -> Result<Arc<Signature>, String> {
-        let int = if point.name == "t:wide" { Int::I64 } else { Int::U8 };
-        let n = Parameter { name: "n".into(), ty: Type::Int(int), location: Location::Constant(300), space: Space::Either };
-        Ok(Arc::new(Signature { named: Some(vec![n]), ..Signature::default() }))
+        let int = if point.name == "t:wide" {
+            Int::I64
+        } else {
+            Int::U8
+        };
+        let n = Parameter {
+            name: "n".into(),
+            ty: Type::Int(int),
+            location: Location::Constant(300),
+            space: Space::Either,
+        };
+        Ok(Arc::new(Signature {
+            named: Some(vec![n]),
+            ..Signature::default()
+        }))
     }
 
     fn import(&self, path: &str, _from: Option<&Path>) -> Result<Vec<Source>, String> {
         match path {
-            "twice.bt" => Ok(vec![Source::new(path, "import \"twice.bt\"; macro twice(x) { 2 * x } begin { print(0); }")]),
+            "twice.bt" => Ok(vec![Source::new(
+                path,
+                "import \"twice.bt\"; macro twice(x) { 2 * x } begin { print(0); }",
+            )]),
             _ => Err(format!("no file {path}")),
         }
     }
@@ -55,7 +81,11 @@ pub fn compiled(text: &str) -> Compilation {
 }
 
 pub fn messages(compilation: &Compilation) -> String {
-    compilation.diagnostics.iter().map(|each| each.render(&compilation.sources)).collect()
+    compilation
+        .diagnostics
+        .iter()
+        .map(|each| each.render(&compilation.sources))
+        .collect()
 }
 
 /// Runs each probe once, optimised and not. Printed values and map rows are joined by spaces.
@@ -91,7 +121,11 @@ pub fn refuses(marked: &str, message: &str) {
     assert!(rendered.contains(message), "{rendered}");
     if let Some((start, end)) = marked.find('«').zip(marked.find('»')) {
         let span = first.spans[0];
-        assert_eq!((span.start as usize, span.end as usize), (start, end - '«'.len_utf8()), "{rendered}");
+        assert_eq!(
+            (span.start as usize, span.end as usize),
+            (start, end - '«'.len_utf8()),
+            "{rendered}"
+        );
     }
 }
 
@@ -104,16 +138,26 @@ fn results(program: &Program) -> Vec<String> {
     while let Some((event, mut record)) = engine.next_event() {
         let event = &program.events[event.index()];
         if matches!(event.action, Action::Print | Action::Printf(_)) {
-            results.extend(event.arguments.iter().map(|ty| show(program, ty, &mut record)));
+            results.extend(
+                event
+                    .arguments
+                    .iter()
+                    .map(|ty| show(program, ty, &mut record)),
+            );
         }
     }
     for (id, map) in (0..).zip(&program.maps) {
         let mut rows = engine.read_map(MapId(id), AfterRead::Keep).unwrap();
         rows.sort();
         for row in rows {
-            let key = map.key.as_ref().map(|ty| format!("[{}]", show(program, ty, &mut Record(&row.key))));
+            let key = map
+                .key
+                .as_ref()
+                .map(|ty| format!("[{}]", show(program, ty, &mut Record(&row.key))));
             let value = match (row.cell, &map.value) {
-                (Cell::Leaves(leaves), MapValue::Plain(ty)) => show(program, ty, &mut Record(&leaves)),
+                (Cell::Leaves(leaves), MapValue::Plain(ty)) => {
+                    show(program, ty, &mut Record(&leaves))
+                }
                 (Cell::Word(word), _) => (word as i64).to_string(),
                 (Cell::Buckets(buckets), _) => format!("{buckets:?}"),
                 (cell, _) => format!("{cell:?}"),
@@ -121,17 +165,28 @@ fn results(program: &Program) -> Vec<String> {
             results.push(format!("{}{}={value}", map.name, key.unwrap_or_default()));
         }
     }
-    results.extend(engine.faults().iter().map(|fault| format!("{:?}", fault.cause)));
+    results.extend(
+        engine
+            .faults()
+            .iter()
+            .map(|fault| format!("{:?}", fault.cause)),
+    );
     results
 }
 
 fn show(program: &Program, ty: &Type, record: &mut Record) -> String {
     match ty {
         Type::Bool => (record.word() != 0).to_string(),
-        Type::Interned(_) => program.constants[record.word() as usize].escape_ascii().to_string(),
+        Type::Interned(_) => program.constants[record.word() as usize]
+            .escape_ascii()
+            .to_string(),
         Type::String(_) | Type::Buffer(_) => record.bytes().escape_ascii().to_string(),
         Type::Tuple(_) | Type::Record(_) => {
-            let parts: Vec<_> = ty.parts().into_iter().map(|part| show(program, part, record)).collect();
+            let parts: Vec<_> = ty
+                .parts()
+                .into_iter()
+                .map(|part| show(program, part, record))
+                .collect();
             format!("({})", parts.join(","))
         }
         // The whole word, so that one which is not extended by its sign shows.

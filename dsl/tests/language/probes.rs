@@ -5,8 +5,15 @@ use crate::harness::*;
 #[track_caller]
 fn groups(text: &str) -> Vec<usize> {
     let compilation = compiled(text);
-    let program = compilation.program.as_ref().unwrap_or_else(|| panic!("{}", messages(&compilation)));
-    program.probes.iter().map(|probe| probe.points.len()).collect()
+    let program = compilation
+        .program
+        .as_ref()
+        .unwrap_or_else(|| panic!("{}", messages(&compilation)));
+    program
+        .probes
+        .iter()
+        .map(|probe| probe.points.len())
+        .collect()
 }
 
 #[test]
@@ -14,7 +21,10 @@ fn points_share_a_body_unless_their_arguments_differ() {
     assert_eq!(groups("t:* { @[probe] = count(); }"), [3]);
     assert_eq!(groups("t:*, t:a, begin, begin { }"), [3, 1, 1]);
     assert_eq!(groups("t:* { $n = args.n; }"), [2, 1]);
-    gives("t:* { $n = args->n; print(($n, sizeof($n), args)); }", "(44,1,(44)) (300,8,(300))");
+    gives(
+        "t:* { $n = args->n; print(($n, sizeof($n), args)); }",
+        "(44,1,(44)) (300,8,(300))",
+    );
     refuses("t:a { args.«m»; }", "t:a has no argument named 'm'");
 }
 
@@ -25,9 +35,4 @@ fn missing_probes_follow_the_setting() {
     let script = "config = { missing_probes = warn } t:none { @m = 1; } t:a { print(@m + 1); }";
     gives(script, "1");
     assert!(messages(&compiled(script)).contains("WARNING: No matches for t:none. Skipping."));
-}
-
-#[test]
-fn a_false_comptime_predicate_removes_the_probe() {
-    assert_eq!(groups(r#"t:none /comptime getopt("x")/ { } t:a /comptime (probetype == "tracepoint")/ { }"#), [1]);
 }
