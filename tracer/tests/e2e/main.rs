@@ -4,6 +4,7 @@
 #[macro_use]
 pub mod harness;
 
+mod documentation;
 mod examples;
 mod harness_checks;
 mod primitives;
