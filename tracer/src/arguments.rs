@@ -107,7 +107,10 @@ pub struct Arguments {
     /// Run the script's bench probes
     #[arg(long)]
     bench: bool,
-    /// test, bench, or codegen, which only compiles
+    /// Print the script, laid out in the standard style
+    #[arg(long)]
+    fmt: bool,
+    /// test, bench, format, or codegen, which only compiles
     #[arg(long, value_name = "MODE")]
     mode: Option<String>,
     /// Use only the probes whose names match, and begin and end
@@ -138,8 +141,6 @@ pub struct Arguments {
     emit_llvm: Option<OsString>,
     #[arg(long, hide = true)]
     aot: Option<OsString>,
-    #[arg(long, hide = true)]
-    fmt: bool,
 
     /// The script's file, unless there is `-e`, and its parameters.
     #[arg(hide = true, allow_negative_numbers = true)]
@@ -150,6 +151,7 @@ pub struct Arguments {
 pub enum Mode {
     Run(sonde_dsl::Mode),
     CompileOnly,
+    Format,
 }
 
 /// bpftrace's names for what `-d` shows.
@@ -176,10 +178,6 @@ impl Arguments {
             "--aot is not supported. For a BPF object use --emit-elf."
         );
         ensure!(
-            !self.fmt && self.mode.as_deref() != Some("format"),
-            "sonde cannot format scripts."
-        );
-        ensure!(
             self.pid.is_none() || self.command.is_none(),
             "USAGE: Cannot use both -c and -p."
         );
@@ -201,7 +199,11 @@ impl Arguments {
     }
 
     pub fn mode(&self) -> Result<Mode> {
-        let flags = [self.test.then_some("test"), self.bench.then_some("bench")];
+        let flags = [
+            self.test.then_some("test"),
+            self.bench.then_some("bench"),
+            self.fmt.then_some("format"),
+        ];
         let mut chosen = [self.mode.as_deref()].into_iter().chain(flags).flatten();
         let mode = chosen.next();
         if let Some(second) = chosen.next() {
@@ -212,7 +214,8 @@ impl Arguments {
             Some("test") => Mode::Run(sonde_dsl::Mode::Test),
             Some("bench") => Mode::Run(sonde_dsl::Mode::Bench),
             Some("codegen") => Mode::CompileOnly,
-            Some(_) => bail!("USAGE: --mode can only be 'codegen', 'bench' or 'test'."),
+            Some("format") => Mode::Format,
+            Some(_) => bail!("USAGE: --mode can only be 'codegen', 'bench', 'test' or 'format'."),
         })
     }
 

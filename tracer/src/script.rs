@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::{CommandFactory, Parser};
-use sonde_dsl::source::Source;
+use sonde_dsl::source::{Source, Sources};
 use sonde_report::profile::Format;
 
 use crate::arguments::{Arguments, Mode, Stage};
@@ -63,7 +63,9 @@ pub fn main(name: &str, words: &[OsString]) -> Result<u8> {
         (None, None) => bail!("USAGE: filename or -e 'program' required."),
     };
     add_parameters(&mut settings.compiler, operands);
-    if arguments.list {
+    if arguments.mode()? == Mode::Format {
+        return lay_out(script, &settings);
+    } else if arguments.list {
         return list::used_by(script, &settings);
     }
     match settings.output.as_deref().and_then(Format::for_path) {
@@ -72,11 +74,33 @@ pub fn main(name: &str, words: &[OsString]) -> Result<u8> {
     }
 }
 
+/// `--fmt`. The output may be the script's own file.
+fn lay_out(script: Source, settings: &Settings) -> Result<u8> {
+    ensure!(
+        !script.text.contains(char::REPLACEMENT_CHARACTER),
+        "'{}' is not UTF-8",
+        script.name
+    );
+    let mut sources = Sources::default();
+    let file = sources.add(script);
+    match (
+        sonde_dsl::lay_out(file, &sources.get(file).text),
+        &settings.output,
+    ) {
+        (Ok(text), None) => run::print(&text),
+        (Ok(text), Some(path)) => run::write_file(path, text.as_bytes()).map(|()| 0),
+        (Err(diagnostic), _) => {
+            settings.log.diagnostic(&diagnostic, &sources);
+            Ok(1)
+        }
+    }
+}
+
 fn settings(arguments: &Arguments) -> Result<Settings> {
     let stages = arguments.stages()?;
     let (mode, goal) = match (arguments.mode()?, &arguments.emit_elf) {
         (_, Some(path)) => (sonde_dsl::Mode::Trace, Goal::WriteObject(path.clone())),
-        (Mode::CompileOnly, _) => (sonde_dsl::Mode::Trace, Goal::Compile),
+        (Mode::CompileOnly | Mode::Format, _) => (sonde_dsl::Mode::Trace, Goal::Compile),
         (Mode::Run(mode), _) if arguments.dry_run => (mode, Goal::Attach),
         (Mode::Run(mode), _) => (mode, Goal::Trace),
     };

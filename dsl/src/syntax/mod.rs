@@ -7,6 +7,7 @@ pub mod ast;
 mod error;
 mod expression;
 mod item;
+pub mod layout;
 pub mod literal;
 mod statement;
 

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 
 use crate::log::reason;
@@ -59,4 +60,30 @@ pub fn print(text: &str) -> Result<u8> {
         Ok(()) => Ok(0),
         Err(error) => status_after(&error),
     }
+}
+
+/// Replaces a file's contents. Room is claimed first, so that a full disk spoils nothing.
+pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || {
+        let mut file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(path)?;
+        let length = bytes.len() as u64;
+        if let Err(error @ (Errno::NOSPC | Errno::DQUOT)) =
+            fallocate(&file, FallocateFlags::KEEP_SIZE, 0, length)
+        {
+            return Err(error.into());
+        }
+        file.write_all(bytes)?;
+        if file.metadata()?.is_file() {
+            file.set_len(length)
+        } else {
+            Ok(())
+        }
+    };
+    write().map_err(|error: io::Error| {
+        anyhow!("failed to write '{}': {}", path.display(), reason(error))
+    })
 }

@@ -13,9 +13,7 @@ mod settings;
 mod signals;
 mod target;
 
-use std::fs;
-
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use sonde_dsl::diagnostic::{Diagnostic, Severity};
 use sonde_dsl::engine::EngineError;
 use sonde_dsl::ir::Program;
@@ -24,12 +22,12 @@ use sonde_dsl::{Compilation, NamedOption};
 use sonde_ebpf::Compiled;
 use sonde_report::script::{Output, Printer, Values};
 
-pub use self::destination::{open, print, status_after};
+pub use self::destination::{open, print, status_after, write_file};
 use self::session::Session;
 pub use self::settings::{Buffering, Goal, PrintEverything, Settings, Sink};
 pub use self::target::Target;
 use crate::directory::Directory;
-use crate::log::{Log, reason};
+use crate::log::Log;
 use crate::{limits, privileges};
 
 /// bpftrace's status when a script is refused.
@@ -140,12 +138,7 @@ fn execute(
     match &settings.goal {
         Goal::Trace | Goal::Attach => {}
         Goal::Compile => return Ok(0),
-        Goal::WriteObject(path) => {
-            let failed = |error| anyhow!("failed to write '{}': {}", path.display(), reason(error));
-            return fs::write(path, compiled.to_elf()?)
-                .map(|()| 0)
-                .map_err(failed);
-        }
+        Goal::WriteObject(path) => return write_file(path, &compiled.to_elf()?).map(|()| 0),
     }
 
     limits::raise_for_tracing();
