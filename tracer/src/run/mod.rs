@@ -129,7 +129,11 @@ fn execute(
             .child_pid()
             .filter(|_| !settings.script_picks_processes),
         verbose: settings.log.verbose || settings.show_verifier_log,
-        drained_maps: Vec::new(),
+        drained_maps: (0..)
+            .map(sonde_dsl::ir::MapId)
+            .zip(&program.maps)
+            .filter_map(|(id, map)| sink.drains(map).then_some(id))
+            .collect(),
     };
     let compiled = Compiled::new(program, sources, &options)?;
     if settings.show_instructions {

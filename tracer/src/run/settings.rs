@@ -85,6 +85,11 @@ pub trait Sink {
         Ok(())
     }
 
+    /// Whether the sink empties this map while probes write to it.
+    fn drains(&self, map: &Map) -> bool {
+        false
+    }
+
     /// The probes are live. A child command has not been released yet.
     fn attached(&mut self, engine: &mut dyn Engine, values: &mut Values) -> Result<()> {
         Ok(())

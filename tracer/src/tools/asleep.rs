@@ -26,7 +26,7 @@ impl Asleep {
         let Some((id, _)) = map_named(values.program, MAP) else {
             return Ok(asleep);
         };
-        for row in engine.read_map(id, AfterRead::Clear)? {
+        for row in engine.read_map(id, AfterRead::Keep)? {
             let Cell::Leaves(value) = &row.cell else {
                 continue;
             };

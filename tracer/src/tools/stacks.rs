@@ -175,6 +175,10 @@ impl Sink for Stacks<'_> {
         self.destination.open()
     }
 
+    fn drains(&self, map: &Map) -> bool {
+        map.name == MAP
+    }
+
     fn attached(&mut self, _: &mut dyn Engine, values: &mut Values) -> Result<()> {
         self.since = Instant::now();
         self.profile.about.start = now();

@@ -95,10 +95,16 @@ impl Target {
         });
         let namespace = fs::metadata("/proc/self/ns/pid").map(|file| file.ino());
         let namespace = namespace.unwrap_or(FIRST_PID_NAMESPACE);
+        // A parameter with no @ is not looked at unless it is used, so the map need not exist.
+        let map = if any.contains("@followed") {
+            "@followed"
+        } else {
+            "followed"
+        };
         format!(
             "// What is traced: the current thread, or the thread `task`.\n\
-             macro is_target(@followed) {{ {current} }}\n\
-             macro is_target_task(@followed, task) {{ {any} }}\n\
+             macro is_target({map}) {{ {current} }}\n\
+             macro is_target_task({map}, task) {{ {any} }}\n\
              \n\
              macro pid_namespace() {{ {namespace} }}\n\
              macro in_first_pid_namespace() {{ {} }}\n",
