@@ -39,6 +39,8 @@ impl Builder {
         tidy::tidy(&mut code, labels);
         let (lives, unassigned) = liveness::analyse(&mut code, vars, labels);
         let (homes, slots) = allocate::allocate(&code, &lives);
+        code.retain(|inst| !allocate::is_redundant(inst, &homes));
+        tidy::tidy(&mut code, labels);
         let code = far_jumps::relay(code, &mut labels);
 
         let mut function = Function {

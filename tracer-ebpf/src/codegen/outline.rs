@@ -3,7 +3,7 @@
 //! A nest of loops becomes one *step* function with no loop in it. Each jump back to the top of a
 //! loop notes which loop that was and returns, and the next call resumes there. So the verifier
 //! checks the code once, and loops nest to any depth in one stack frame. `bpf_loop` makes the calls;
-//! before Linux 5.17, two bounded loops in global functions do.
+//! before Linux 5.17, up to three bounded loops do, one calling the next as a global function.
 
 use sonde_dsl::ir::{Block, Cause};
 
@@ -15,8 +15,8 @@ use crate::object::FunctionRef;
 /// The most that `bpf_loop` takes. It holds for all the rounds of a nest together.
 pub(super) const MOST_ROUNDS: u32 = 1 << 23;
 
-/// The most rounds that the verifier is made to walk in one function.
-const MOST_WALKED_ROUNDS: u32 = MOST_ROUNDS.isqrt() + 1;
+/// The most rounds that the verifier is made to walk in one function. Its cube is [`MOST_ROUNDS`].
+const MOST_WALKED_ROUNDS: u32 = 204;
 
 /// A loop body as a function, for a helper to call back.
 #[derive(Debug, Clone, Copy)]
@@ -144,21 +144,25 @@ impl Emitter<'_> {
             cx.enter_scratch(slot);
             stopping(cx);
         });
-        let (levels, rounds) = if most <= MOST_WALKED_ROUNDS {
-            (1, most)
-        } else {
-            (2, most.isqrt() + 1)
+        let call_repeatedly = |cx: &mut Self, step, slot: Var, rounds, stop| {
+            cx.repeat(rounds, 1, |cx, _, _| {
+                let stopped = cx.call_function(step, (slot,));
+                cx.jump_if(stopped.differs(0), stop);
+            });
         };
-        for _ in 0..levels {
+        let mut rounds = most;
+        while rounds > MOST_WALKED_ROUNDS {
+            rounds = rounds.div_ceil(MOST_WALKED_ROUNDS);
             step = self.function("steps", Linkage::Global, |cx, [slot]| {
-                cx.repeat(rounds, 1, |cx, _, _| {
-                    let stopped = cx.call_function(step, (slot,));
-                    cx.when(stopped.differs(0), |cx| cx.ret(1));
+                cx.block(|cx, stop| {
+                    call_repeatedly(cx, step, slot, MOST_WALKED_ROUNDS, stop);
+                    cx.ret(0);
                 });
+                cx.ret(1);
             });
         }
         let slot = self.scratch_slot();
-        self.call_function(step, (slot,));
+        self.block(|cx, stop| call_repeatedly(cx, step, slot, rounds, stop));
     }
 
     /// Compiles IR within [`Self::long_loop`] or [`Self::callback`]; `Break` and `Continue` go to
