@@ -6,5 +6,8 @@ pub mod harness;
 
 mod documentation;
 mod examples;
+mod command_line;
 mod harness_checks;
 mod primitives;
+mod printing;
+mod run_loop;
