@@ -18,7 +18,7 @@ use crate::{info, list, report};
 /// The release of bpftrace whose language and output sonde follows.
 pub const BPFTRACE_VERSION: &str = "v0.27.1";
 
-const LARGEST_SCRIPT: u64 = 64 << 20;
+const LARGEST_SCRIPT: u64 = 16 << 20;
 
 /// `name` is what the program was called as.
 pub fn main(name: &str, words: &[OsString]) -> Result<u8> {

@@ -1,6 +1,7 @@
 //! What each event asks user space to do.
 
 use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
 
 use anyhow::Result;
 use sonde_dsl::diagnostic::{Diagnostic, Severity};
@@ -16,6 +17,8 @@ use crate::log::reason;
 
 /// The most printed events between two looks at the clock, the signals and the target.
 const BATCH: u32 = 8192;
+
+const TIME_FOR_QUEUED_COMMANDS: Duration = Duration::from_secs(1);
 
 impl Session<'_> {
     /// Handles a batch of events. Returns whether none is left.
@@ -79,6 +82,7 @@ impl Session<'_> {
             Action::Exit => self.exit = Some(record.word() as u8),
             Action::Message(severity, ref format) => self.message(severity, format, event, record),
             Action::Cat(ref format) => self.cat(format, event, record),
+            Action::System(_) if self.is_out_of_patience() => self.skipped_commands += 1,
             Action::System(ref format) => self.system(format, event, record),
             Action::Printf(_)
             | Action::Print
@@ -142,6 +146,11 @@ impl Session<'_> {
                 &Diagnostic::new(severity, spans[1..].into(), "expanded from").render(self.sources);
         }
         self.tell(severity, &rendered);
+    }
+
+    /// A script can queue commands far faster than they run, and Ctrl-C must not wait for them all.
+    fn is_out_of_patience(&self) -> bool {
+        !self.is_ending && self.signals.time_since_stop() > Some(TIME_FOR_QUEUED_COMMANDS)
     }
 
     fn cat(&mut self, format: &Format, event: &Event, record: Record) {

@@ -167,6 +167,11 @@ impl Session<'_> {
                 );
             }
         }
+        if let skipped @ 1.. = self.skipped_commands {
+            (self.settings.log).warning(format_args!(
+                "Queued system() commands that were not run: {skipped}"
+            ));
+        }
         if let lost @ 1.. = self.reported.lost_events {
             (self.settings.log).warning(format_args!("Total lost event count: {lost}"));
         }

@@ -34,6 +34,9 @@ pub struct Session<'a> {
     pub(super) exit: Option<u8>,
     /// How many times the script has called `errorf`.
     pub(super) errors: u64,
+    pub(super) skipped_commands: u64,
+    /// The `end` probes have started.
+    pub(super) is_ending: bool,
     target: Target,
 }
 
@@ -73,6 +76,8 @@ impl<'a> Session<'a> {
             reported: Reported::default(),
             exit: None,
             errors: 0,
+            skipped_commands: 0,
+            is_ending: false,
             program,
             sources,
             settings,
@@ -271,6 +276,7 @@ impl<'a> Session<'a> {
 
     /// Returns the status that the script's last `exit` gave.
     fn run_end_probes(&mut self) -> Result<u8> {
+        self.is_ending = true;
         let status = self.exit.take();
         for probe in probes_of(self.program, ProbeKind::End) {
             self.engine.fire(probe, 1)?;

@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::time::{ClockId, clock_gettime};
@@ -42,6 +43,12 @@ impl Signals {
     #[inline]
     pub fn stop_is_requested(self) -> bool {
         STOP_REQUESTED_AT.load(Relaxed) != 0
+    }
+
+    pub fn time_since_stop(self) -> Option<Duration> {
+        let since = || milliseconds().saturating_sub(STOP_REQUESTED_AT.load(Relaxed));
+        self.stop_is_requested()
+            .then(|| Duration::from_millis(since()))
     }
 
     /// Readable while there is a signal to take, and once a stop is requested.
@@ -84,9 +91,14 @@ extern "C" fn note(signal: i32) {
     wake();
 }
 
-extern "C" fn request_stop(signal: i32) {
+/// Never 0.
+fn milliseconds() -> u64 {
     let now = clock_gettime(ClockId::Monotonic);
-    let now = now.tv_sec as u64 * 1000 + now.tv_nsec as u64 / 1_000_000 + 1;
+    now.tv_sec as u64 * 1000 + now.tv_nsec as u64 / 1_000_000 + 1
+}
+
+extern "C" fn request_stop(signal: i32) {
+    let now = milliseconds();
     match STOP_REQUESTED_AT.compare_exchange(0, now, Relaxed, Relaxed) {
         // SAFETY: both calls are async-signal-safe. The kernel detaches the probes as we die.
         Err(first) if now.saturating_sub(first) > ECHO_MILLISECONDS => unsafe {

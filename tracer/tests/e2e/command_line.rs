@@ -161,7 +161,7 @@ fn headers_from_flags() {
 #[test]
 fn listing() {
     let name = "tracepoint:syscalls:sys_enter_openat";
-    sonde(["-l", "t:syscalls:sys_enter_opena?"]).run().is(name);
+    sonde(["-l", "t:syscalls:sys_enter_op*at"]).run().is(name);
     sonde(["-lv", name])
         .run()
         .has("    const char * filename\n");

@@ -75,6 +75,14 @@ fn a_second_interrupt_ends_a_run_that_is_stuck() {
 }
 
 #[test]
+fn an_interrupt_does_not_wait_for_a_long_queue_of_commands() {
+    let text =
+        r#"begin { for ($i : 0..1000) { system("sleep 0.2"); } } end { system("echo last"); }"#;
+    let out = script(text).arg("--unsafe").attach().interrupt();
+    out.is("last").stderr_has("commands that were not run");
+}
+
+#[test]
 fn sigusr1_runs_its_probe_or_else_prints_the_maps() {
     let tracer = script("begin { @a = 1; } self:signal:SIGUSR1 { @a++; exit(); }").attach();
     tracer.signal(Signal::USR1);
