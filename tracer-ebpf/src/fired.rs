@@ -64,13 +64,17 @@ fn repeating<'a>(
     let once = cx.function_with_context("once", Linkage::Static, once);
     let round = cx.function("round", Linkage::Static, |cx, [_, environment]| {
         let context = cx.load_word(environment.at(0));
-        cx.call_function(once, (context,));
+        let result = cx.call_function(once, (context,));
+        cx.store_word(environment.at(8), result);
     });
     cx.program(section, |cx| {
-        let (context, environment) = (cx.context(), cx.stack(8));
+        let (context, environment) = (cx.context(), cx.stack(16));
         cx.store_word(environment, context);
+        cx.store_word(environment.plus(8), 0);
         let rounds = cx.load_word(context.at(0));
         cx.call(Helper::Loop, (rounds, round, environment, 0));
+        let result = cx.load_word(environment.plus(8));
+        cx.ret(result);
     })
 }
 

@@ -1,7 +1,7 @@
 //! What generated code needs from the kernel's BTF. The first question reads it, which takes
 //! milliseconds, so ask only when a script needs the answer.
 
-pub use sonde_host::kernel_types::{field_offset, function_id, struct_id};
+pub use sonde_host::kernel_types::{are_read, field_offset, function_id, struct_id};
 
 use crate::object::Kfunc;
 

@@ -4,6 +4,11 @@ use libbpf_rs::libbpf_sys as sys;
 
 use super::Btf;
 
+/// Whether something has already paid for reading them.
+pub fn are_read() -> bool {
+    super::raw::KERNEL.get().is_some()
+}
+
 pub fn function_id(name: &str) -> Option<u32> {
     Btf::kernel()?.find(sys::BTF_KIND_FUNC, name)
 }

@@ -51,10 +51,11 @@ unsafe impl Send for Btf {}
 // SAFETY: as above.
 unsafe impl Sync for Btf {}
 
+pub(super) static KERNEL: OnceLock<Option<Arc<Btf>>> = OnceLock::new();
+
 impl Btf {
     /// Parsed once for the whole process.
     pub fn kernel() -> Option<&'static Arc<Self>> {
-        static KERNEL: OnceLock<Option<Arc<Btf>>> = OnceLock::new();
         KERNEL
             .get_or_init(|| Self::read_kernel().map(Arc::new))
             .as_ref()

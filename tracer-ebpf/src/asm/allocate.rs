@@ -145,7 +145,10 @@ pub(super) fn allocate(code: &[Inst], lives: &[Life]) -> (Vec<Home>, u32) {
 /// Whether the instruction does nothing, now that variables have these homes.
 pub(super) fn is_redundant(inst: &Inst, homes: &[Home]) -> bool {
     match *inst {
-        Inst::Move { dst, src: Operand::Var(src) } => homes[dst.index()] == homes[src.index()],
+        Inst::Move {
+            dst,
+            src: Operand::Var(src),
+        } => homes[dst.index()] == homes[src.index()],
         Inst::Nothing | Inst::NeedScratch => true,
         _ => false,
     }

@@ -4,6 +4,7 @@
 #[macro_use]
 pub mod harness;
 
+mod codegen;
 mod documentation;
 mod examples;
 mod command_line;

@@ -6,7 +6,8 @@ use std::ops::Range;
 
 use sonde_dsl::engine::Engine;
 use sonde_dsl::eval::Evaluator;
-use sonde_dsl::ir::{ProbeId, Program};
+use sonde_dsl::ir::{Inst, Op, ProbeId, Program, Site, SiteId, Word};
+use sonde_dsl::source::{Source, Span};
 use sonde_ebpf::{Compiled, Options};
 
 use crate::harness::*;
@@ -63,5 +64,38 @@ fn exported_objects_give_the_same_result_through_libbpf() {
         let entry = object.progs_mut().next().unwrap();
         let got = entry.test_run(Default::default()).unwrap().return_value;
         assert_eq!(got, result(&mut Evaluator::new(program)), "seed {seed}");
+    }
+}
+
+/// Only a kprobe may override, which the front end would have seen to.
+#[test]
+fn a_refusal_names_the_site_and_shows_the_log_only_if_asked() {
+    on_every_kernel();
+    let (mut program, mut sources) = random_program(1, 3);
+    let file = sources.add(Source::new("refused.bt", "// first line\noverride(0);"));
+    let site = SiteId(program.sites.len() as u32);
+    program.sites.push(Site {
+        span: Span::new(file, 14, 25),
+        expanded_from: None,
+    });
+    let op = Op::Override {
+        value: Word::Imm(0),
+    };
+    program.probes[0].body.code.insert(5, Inst { op, site });
+
+    for verbose in [false, true] {
+        let options = Options {
+            verbose,
+            ..Options::default()
+        };
+        let loaded = Compiled::new(&program, &sources, &options).unwrap().load();
+        let error = loaded.err().expect("the verifier refuses it");
+        assert_eq!(error.site, Some(site), "{error}");
+        assert!(
+            error.message.starts_with("This needs bpf_override_return"),
+            "{error}"
+        );
+        assert_eq!(error.message.contains("; override(0);"), verbose, "{error}");
+        assert_eq!(error.message.contains('\n'), verbose, "{error}");
     }
 }
