@@ -89,7 +89,7 @@ impl Kind {
             Kind::Label
         } else if name.starts_with('<') || RUST_SIGNS.iter().any(|sign| name.contains(sign)) {
             Kind::Rust
-        } else if name.contains("::") || name.ends_with(')') {
+        } else if name.contains("::") || name.split('.').next().is_some_and(|s| s.contains('(')) {
             Kind::Cpp
         } else {
             let is_go = |part: &str| {

@@ -9,6 +9,8 @@ mod documentation;
 mod examples;
 mod command_line;
 mod harness_checks;
+mod report;
+mod tools;
 mod primitives;
 mod printing;
 mod run_loop;

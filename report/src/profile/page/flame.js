@@ -25,6 +25,7 @@ export class FlameGraph {
   /** @type {boolean[] | null} By frame, whether the search finds it. */
   matches = null;
   selected = -1;
+  fadedInk = "";
 
   /**
    * @param {Looks} looks
@@ -110,6 +111,7 @@ export class FlameGraph {
     this.canvas.style.height = `${clientHeight}px`;
 
     const context = blankCanvas(this.canvas, 11.5);
+    this.fadedInk = getComputedStyle(document.body).color;
     if (this.rows.length === 0) context.fillText("No stacks to show", 0, ROW_HEIGHT);
     const letterWidth = context.measureText("m").width;
     const { scrollTop } = this.scroller;
@@ -142,7 +144,7 @@ export class FlameGraph {
     if (letters < 3) return;
     const [name] = this.looks.profile.frames[branch.frame];
     const text = name.length > letters ? `${name.slice(0, letters - 1)}…` : name;
-    context.fillStyle = isFaded ? "#7b8492" : "#16191e";
+    context.fillStyle = isFaded ? this.fadedInk : "#16191e";
     context.fillText(text, left + 4, top + ROW_HEIGHT / 2, width - 6);
   }
 }
