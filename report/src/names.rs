@@ -15,6 +15,19 @@ pub struct Frame<'a> {
     pub inlined: bool,
     /// The module's build id, and the address as an offset into its file.
     pub build_id: Option<(&'a [u8], u64)>,
+    pub language: Language,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Language {
+    /// Or any other native code whose names are not mangled.
+    #[default]
+    C,
+    Cpp,
+    Rust,
+    Go,
+    /// Compiled at run time.
+    Jit,
 }
 
 /// How much of each [`Frame`] the caller will read. The rest may be left out.
@@ -35,6 +48,19 @@ pub enum StackEnd {
     Whole,
     /// There were callers that could not be recorded.
     Cut,
+    /// The tracer fell behind, and recorded none of it.
+    Lost,
+}
+
+impl StackEnd {
+    /// What stands in place of the missing frames.
+    pub fn mark(self) -> Option<&'static str> {
+        match self {
+            Self::Whole => None,
+            Self::Cut => Some("[cut]"),
+            Self::Lost => Some("[lost]"),
+        }
+    }
 }
 
 pub trait Symbols {

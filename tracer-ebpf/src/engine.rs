@@ -20,7 +20,7 @@ use crate::gate;
 use crate::load::Loaded;
 use crate::maps::{MapReader, Maps};
 use crate::object::{FunctionRef, Lines, Object};
-use crate::stack::Stacks;
+use crate::stack::{StackReader, Stacks};
 
 /// What the command line adds to a script.
 #[derive(Debug, Clone, Default)]
@@ -33,6 +33,8 @@ pub struct Options {
     pub verbose: bool,
     /// Maps that the tracer clears by itself while probes run, with no `clear()` in the script.
     pub drained_maps: Vec<MapId>,
+    /// Learns the address spaces that user stacks and symbols refer to, for whoever names them.
+    pub processes: sonde_stacks::Processes,
 }
 
 /// A script as BPF code. Making one needs no privileges.
@@ -55,7 +57,7 @@ impl Compiled {
         object.lines = Lines::new(program, sources);
         let maps = Maps::plan(program, options, &mut object)?;
         let events = Events::plan(program, &maps, &mut object);
-        let stacks = Stacks::plan(program, &mut object)?;
+        let stacks = Stacks::plan(program, options, &mut object);
         let faults = Faults::default();
 
         let parts = Parts {
@@ -103,7 +105,7 @@ impl Compiled {
             attacher: Attacher::load(self.plan, &loaded)?,
             events: EventReader::open(self.events, &loaded, maps.listener())?,
             maps,
-            stacks: self.stacks,
+            stacks: self.stacks.open(&loaded)?,
             faults: self.faults,
             loaded,
         };
@@ -122,7 +124,7 @@ pub struct KernelEngine {
     fired: Vec<FiredProbe<OwnedFd>>,
     maps: Arc<MapReader>,
     events: EventReader,
-    stacks: Stacks,
+    stacks: StackReader,
     faults: Faults,
     loaded: Arc<Loaded>,
 }

@@ -6,6 +6,7 @@ mod info;
 mod limits;
 mod list;
 mod log;
+mod names;
 mod privileges;
 mod report;
 mod run;

@@ -124,6 +124,7 @@ fn settings(arguments: &Arguments) -> Result<Settings> {
         command: arguments.command_words(),
         script_picks_processes: false,
         duration: None,
+        processes: Default::default(),
         probe_filter: arguments.probe_filter.clone(),
         show_ir: stages.contains(&Stage::Ir),
         show_instructions: stages.contains(&Stage::Instructions),

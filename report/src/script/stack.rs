@@ -5,7 +5,7 @@ use sonde_dsl::types::{Stack, StackMode};
 use super::escape::hex_byte;
 use super::number;
 use super::value::{Notation, Values};
-use crate::names::{Detail, Frame, StackEnd};
+use crate::names::{Detail, Frame};
 
 impl Values<'_> {
     pub(super) fn stack(
@@ -37,14 +37,11 @@ impl Values<'_> {
             }
             out.push(b'\n');
         };
-        if self
-            .names
-            .symbols()
-            .stack(stack.user, leaf, detail, &mut line)
-            == StackEnd::Cut
-        {
+        let symbols = self.names.symbols();
+        if let Some(mark) = symbols.stack(stack.user, leaf, detail, &mut line).mark() {
             out.extend(indent);
-            out.extend(b"[cut]\n");
+            out.extend(mark.as_bytes());
+            out.push(b'\n');
         }
     }
 }

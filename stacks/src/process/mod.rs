@@ -6,7 +6,7 @@ mod space;
 mod tracker;
 
 use std::io;
-use std::os::fd::RawFd;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use foldhash::HashMap;
@@ -65,13 +65,13 @@ impl Processes {
     }
 
     /// Starts to record every fork, exec and mapping. When one of the descriptors is readable,
-    /// call [`Self::catch_up`]; they stay open as long as any handle lives. `all` says that any
-    /// process may be asked about, and not mainly those given to [`Self::follow`].
-    pub fn watch(&self, all: bool) -> io::Result<Vec<RawFd>> {
+    /// call [`Self::catch_up`]. `all` says that any process
+    /// may be asked about, and not mainly those given to [`Self::follow`].
+    pub fn watch(&self, all: bool) -> io::Result<Vec<OwnedFd>> {
         let sideband = sideband::Sideband::open()?;
         let mut tracker = self.tracker();
         tracker.follows_all = all;
-        Ok(tracker.sideband.insert(sideband).descriptors())
+        tracker.sideband.insert(sideband).descriptors()
     }
 
     /// Takes in the changes so far. Returns the processes in which an address that was asked about

@@ -3,7 +3,7 @@
 //! They are written as the change happens, so they describe a process however short its life.
 
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use perf_event::events::Software;
 use perf_event::{Builder, Clock, SampleFlag, Sampler};
@@ -80,8 +80,8 @@ impl Sideband {
         Ok(Self { rings })
     }
 
-    pub fn descriptors(&self) -> Vec<RawFd> {
-        self.rings.iter().map(AsRawFd::as_raw_fd).collect()
+    pub fn descriptors(&self) -> io::Result<Vec<OwnedFd>> {
+        self.rings.iter().map(duplicate).collect()
     }
 
     /// All that is waiting, oldest first.
@@ -104,6 +104,12 @@ impl Sideband {
         reports.sort_by_key(|report| report.time);
         reports
     }
+}
+
+#[allow(unsafe_code)]
+fn duplicate(ring: &Sampler) -> io::Result<OwnedFd> {
+    // SAFETY: the sampler owns the descriptor, and outlives the borrow.
+    unsafe { std::os::fd::BorrowedFd::borrow_raw(ring.as_raw_fd()) }.try_clone_to_owned()
 }
 
 fn parse(kind: u32, misc: u16, body: &[u8]) -> Option<Report> {

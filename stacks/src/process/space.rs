@@ -88,6 +88,8 @@ pub struct Space {
     pub followed: bool,
     /// Something refers to it, so it is never forgotten.
     pub retained: bool,
+    /// It ended because code was replaced.
+    pub remapped: bool,
     /// Any of its addresses may be named later, so its files are opened at once.
     pub opens_files: bool,
     pub origin: Option<Arc<Origin>>,

@@ -118,7 +118,9 @@ impl Tracker {
             if self.spaces[&id].retained {
                 self.remapped.push(pid);
             }
-            id = self.begin(pid, time, self.successor(id));
+            let successor = self.successor(id);
+            self.space(id).remapped = true;
+            id = self.begin(pid, time, successor);
         }
         let (space, start) = (self.space(id), mapping.start);
         // The program itself comes first, and is the file most likely to be deleted soon.
@@ -218,8 +220,8 @@ impl Tracker {
         self.complete(id);
         if !std::mem::replace(&mut self.space(id).retained, true) {
             self.locate(id);
-            if !self.is_current(id) {
-                // Code may have been replaced before anybody cared.
+            if self.space(id).remapped {
+                // The code was replaced before anybody cared.
                 self.remapped.push(pid);
             }
         }

@@ -28,6 +28,7 @@ use sonde_dsl::types::Type;
 pub use cursor::Cursor;
 pub use drain::Listener;
 pub use reader::EventReader;
+pub use ring::{Ring, split_record};
 pub use stacks::{StackSource, expand_stacks, has_stacks};
 pub use thread::{spawn_urgent, usable_cpus};
 

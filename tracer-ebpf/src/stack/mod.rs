@@ -1,40 +1,140 @@
-//! Takes stacks in the kernel.
-#![allow(unused_variables)]
+//! Takes stacks. In the kernel a stack is one word, an id; user space knows its frames.
+//!
+//! A stack that is new is copied to user space and unwound there. The unwinder says which words of
+//! the copy decided the outcome, and those become a *pattern*: "with this instruction pointer, and
+//! these words at these offsets, the stack is that id". From then on the kernel recognises the
+//! stack by comparing those words, which is exact and costs less than following frame pointers. It
+//! holds whole stacks that it has met, and no rules for unwinding any other.
+//!
+//! Until its pattern arrives, a stack's id is a digest of every word in it that could be a return
+//! address or a link between frames, so a tight loop sends one copy and not thousands. Leftovers in
+//! a frame can give one stack several such ids. They expand to the same bytes.
+//!
+//! Kernel stacks come from the kernel's own unwinder, which is slow, and get patterns too.
 
-use sonde_dsl::engine::Result;
-use sonde_dsl::ir::Program;
+#[cfg(target_arch = "x86_64")]
+#[path = "x86_64.rs"]
+mod arch;
+mod capture;
+mod layout;
+mod learner;
+mod patterns;
+mod reader;
+mod shared;
 
-use crate::asm::Operand;
+use libbpf_rs::libbpf_sys as sys;
+
+use sonde_dsl::ir::{self, Cause, Data, Input, Op, Program, Shape};
+
+use sonde_stacks::Processes;
+
+use crate::Options;
+use crate::asm::{Control, Operand};
 use crate::codegen::{Buffer, Emitter};
-use crate::object::Object;
+use crate::object::{MapRef, MapSpec, Object};
+use capture::Capture;
+use layout::Cache;
+pub use reader::StackReader;
 
-/// The most bytes that a stack's buffer holds.
-pub fn capacity(user: bool, limit: Option<u32>) -> u32 {
-    8 * (limit.unwrap_or(127) + u32::from(user))
+/// The maps that a script's stacks need, if it has any.
+pub struct Stacks {
+    plan: Option<Plan>,
+    processes: Processes,
+    /// The processes that the user named.
+    targets: Vec<u32>,
 }
 
-pub struct Stacks;
+#[derive(Debug, Clone, Copy)]
+struct Plan {
+    cache: Cache,
+    cache_map: MapRef,
+    ring: MapRef,
+    ring_bytes: u32,
+    watches_processes: bool,
+    /// Ids must hold their stacks' lengths.
+    measures: bool,
+}
 
 impl Stacks {
-    pub fn plan(program: &Program, object: &mut Object) -> Result<Self> {
-        Ok(Self)
+    pub fn plan(program: &Program, options: &Options, object: &mut Object) -> Self {
+        let (mut user, mut kernel, mut spaces, mut measures) = (false, false, false, false);
+        for body in program.probes.iter().map(|probe| &probe.body) {
+            ir::walk(&body.code, &mut |inst| match inst.op {
+                Op::Stack { dst } => match body.bufs[dst.index()] {
+                    Shape::Stack { user: true, .. } => user = true,
+                    _ => kernel = true,
+                },
+                Op::Input {
+                    input: Input::AddressSpace,
+                    ..
+                } => spaces = true,
+                Op::Length {
+                    src: Data::Buf(src),
+                    ..
+                } => {
+                    measures |= matches!(body.bufs[src.index()], Shape::Stack { .. });
+                }
+                _ => {}
+            });
+        }
+        let plan = (user || kernel || spaces).then(|| {
+            let cache = Cache::new(user, kernel);
+            let ring_bytes = if user {
+                8 << 20
+            } else if kernel {
+                1 << 20
+            } else {
+                64 << 10
+            };
+            let array = MapSpec::array("stack_cache", 8 * cache.words(), 1);
+            Plan {
+                cache,
+                cache_map: object.map(array.with_flags(sys::BPF_F_MMAPABLE)),
+                ring: object.map(MapSpec::new(
+                    "stack_copies",
+                    sys::BPF_MAP_TYPE_RINGBUF,
+                    0,
+                    0,
+                    ring_bytes,
+                )),
+                ring_bytes,
+                watches_processes: user || spaces,
+                measures,
+            }
+        });
+        let targets = options.pid.into_iter().chain(options.child).collect();
+        Self {
+            plan,
+            processes: options.processes.clone(),
+            targets,
+        }
     }
 
-    /// Compiles `Op::Stack`: fills `dst`, a counted buffer in scratch space. [`Emitter::context`]
-    /// is always at hand.
-    pub fn capture(&self, cx: &mut Emitter<'_>, dst: Buffer) {}
+    fn planned(&self) -> Plan {
+        self.plan.expect("the plan covers every instruction")
+    }
+
+    /// Compiles `Op::Stack`.
+    pub fn capture(&self, cx: &mut Emitter<'_>, dst: Buffer) {
+        let Shape::Stack { user, limit } = dst.shape else {
+            unreachable!("a stack goes into a stack's buffer");
+        };
+        let id = match limit {
+            Some(0) => cx.var(0),
+            _ => Capture::new(cx, self.planned(), user).take(cx, limit),
+        };
+        cx.store_word(dst.place, id);
+        cx.when(id.equals(layout::LOST), |cx| cx.fault(Cause::StackFailed));
+    }
 
     /// Compiles `Op::Length` of a stack.
     pub fn frames(&self, cx: &mut Emitter<'_>, stack: Buffer) -> Operand {
-        todo!()
+        let id = cx.load_word(stack.place);
+        cx.and(id, layout::FRAMES_MASK).into()
     }
 
-    /// Compiles `Input::AddressSpace`. [`Emitter::context`] is always at hand.
+    /// Compiles `Input::AddressSpace`.
     pub fn address_space(&self, cx: &mut Emitter<'_>) -> Operand {
-        todo!()
+        capture::announced_space(cx, self.planned()).into()
     }
-}
-
-impl crate::events::StackSource for Stacks {
-    fn expand(&mut self, id: u64, user: bool, out: &mut Vec<u8>) {}
 }

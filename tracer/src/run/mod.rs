@@ -28,6 +28,7 @@ pub use self::settings::{Buffering, Goal, PrintEverything, Settings, Sink};
 pub use self::target::Target;
 use crate::directory::Directory;
 use crate::log::Log;
+use crate::names::MachineSymbols;
 use crate::{limits, privileges};
 
 /// bpftrace's status when a script is refused.
@@ -134,6 +135,7 @@ fn execute(
             .zip(&program.maps)
             .filter_map(|(id, map)| sink.drains(map).then_some(id))
             .collect(),
+        processes: settings.processes.clone(),
     };
     let compiled = Compiled::new(program, sources, &options)?;
     if settings.show_instructions {
@@ -148,7 +150,9 @@ fn execute(
     limits::raise_for_tracing();
     let mut engine = compiled.load()?;
     let output = Output::new(destination::open(settings.output.as_deref())?);
-    let mut names = Directory::new(NoSymbols);
+    let directories = settings.host.debug_directories.clone();
+    let symbols = MachineSymbols::new(options.processes, &program.config, directories);
+    let mut names = Directory::new(symbols);
     let printer = Printer::new(Values::new(program, &mut names), output, settings.format);
     Session::new(sources, settings, &mut engine, printer, target, sink)?.run()
 }
@@ -156,20 +160,4 @@ fn execute(
 fn explain(error: EngineError, severity: Severity, program: &Program) -> Diagnostic {
     let spans = error.site.map(|site| program.spans(site));
     Diagnostic::new(severity, spans.unwrap_or_default(), error.message).with_hint(error.remedy)
-}
-
-struct NoSymbols;
-impl sonde_report::names::Symbols for NoSymbols {
-    fn stack(
-        &mut self,
-        _: bool,
-        _: &[u8],
-        _: sonde_report::names::Detail,
-        _: &mut dyn FnMut(&sonde_report::names::Frame<'_>),
-    ) -> sonde_report::names::StackEnd {
-        sonde_report::names::StackEnd::Cut
-    }
-    fn symbol(&mut self, _: Option<u64>, _: u64) -> Option<&str> {
-        None
-    }
 }

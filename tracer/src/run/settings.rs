@@ -41,6 +41,8 @@ pub struct Settings {
     /// The two that bpftrace prints ahead of the maps.
     pub blank_lines_at_exit: bool,
     pub log: Log,
+    /// The address spaces that the run's stacks refer to.
+    pub processes: sonde_stacks::Processes,
 }
 
 /// How far to take a script.

@@ -13,7 +13,7 @@ use sonde_dsl::types::Type;
 pub use text::{FrameStyle, Listing, Notation, expand};
 
 use super::{Kind, printable};
-use crate::names::{self, Detail, StackEnd};
+use crate::names::{self, Detail, Language};
 use crate::script::{self, Values};
 
 /// One row, with its addresses named.
@@ -50,7 +50,7 @@ impl NamedFrame {
         let module = frame.module.unwrap_or_default();
         let (name, kind) = match (frame.function, file_name(module)) {
             (Some(name), _) if frame.inlined => (name.into(), Kind::Inlined),
-            (Some(name), _) => (name.into(), Kind::guess(name, module)),
+            (Some(name), _) => (name.into(), kind_of(frame.language)),
             (None, "") => ("[unknown]".into(), Kind::Label),
             (None, file) => (format!("[{}]", file.trim_matches(['[', ']'])), Kind::Native),
         };
@@ -78,6 +78,16 @@ impl NamedFrame {
     }
 }
 
+fn kind_of(language: Language) -> Kind {
+    match language {
+        Language::C => Kind::Native,
+        Language::Cpp => Kind::Cpp,
+        Language::Rust => Kind::Rust,
+        Language::Go => Kind::Go,
+        Language::Jit => Kind::Jit,
+    }
+}
+
 fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or_default()
 }
@@ -99,10 +109,8 @@ pub fn name_frames(values: &mut Values, user: bool, leaf: &[u8]) -> Vec<NamedFra
     };
     let mut frames = Vec::new();
     let mut visit = |frame: &names::Frame| frames.push(NamedFrame::new(frame, user));
-    match values.names.symbols().stack(user, leaf, detail, &mut visit) {
-        StackEnd::Whole => {}
-        StackEnd::Cut => frames.push(NamedFrame::marker("[cut]")),
-    }
+    let end = values.names.symbols().stack(user, leaf, detail, &mut visit);
+    frames.extend(end.mark().map(NamedFrame::marker));
     if !user {
         let is_tracing = |frame: &NamedFrame| TRACING.iter().any(|p| frame.name.starts_with(p));
         let innermost = &frames[..frames.len().min(6)];

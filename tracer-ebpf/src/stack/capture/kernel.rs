@@ -1,0 +1,134 @@
+//! Kernel stacks.
+
+use sonde_dsl::probe::ProbeKind;
+use sonde_dsl::types::Int;
+
+use super::task::Pointer;
+use super::{Capture, FOUND, STOP, State, call};
+use crate::asm::{Alu, Control, Helper};
+use crate::codegen::Emitter;
+use crate::object::FunctionRef;
+use crate::stack::arch;
+use crate::stack::layout::{KERNEL_FRAMES, Unseen, WINDOW, head};
+
+impl Capture {
+    pub(super) fn take_kernel(self, cx: &mut Emitter<'_>, limit: u32) {
+        let kind = cx.program.probes[cx.probe().index()]
+            .points
+            .first()
+            .map(|point| point.kind);
+        let unseen = match kind {
+            Some(ProbeKind::Kprobe | ProbeKind::Kretprobe) => Some(Unseen::Nothing),
+            Some(ProbeKind::Fentry | ProbeKind::Fexit) => Some(Unseen::Programs),
+            Some(ProbeKind::Tracepoint | ProbeKind::RawTracepoint) => {
+                Some(Unseen::ProgramsAndCaller)
+            }
+            // The others fire seldom, or on an interrupt's stack.
+            _ => None,
+        };
+        // The tracer's own frames differ from one place in the script to another.
+        let owner = u64::from(cx.probe().0) << 32 | u64::from(cx.site().0);
+        cx.store_word(self.head(head::OWNER), owner);
+        cx.store_word(
+            self.head(head::SHAPE),
+            (unseen.unwrap_or(Unseen::Nothing) as u64) << 32 | u64::from(limit),
+        );
+        cx.store_word(self.head(head::IP), 0);
+        cx.store_word(self.head(head::SP), 0);
+        let context = cx.context();
+        cx.block(|cx, done| {
+            if unseen.is_some() {
+                let (find, address) = (
+                    self.find_kernel(cx, kind == Some(ProbeKind::Tracepoint)),
+                    cx.untype(context),
+                );
+                let outcome = call(cx, find, address);
+                cx.jump_if(outcome.equals(FOUND), done);
+            }
+            let bytes = cx.call(
+                Helper::Stack,
+                (context, self.body(0), 8 * limit.min(KERNEL_FRAMES), 0),
+            );
+            let unknown = self.unknown_kernel(cx);
+            call(cx, unknown, bytes);
+        });
+    }
+
+    /// A pattern needs a fixed point on the task's stack, below the frames of interest. Most
+    /// programs' contexts are that. A tracepoint's record starts with a pointer to registers.
+    fn find_kernel(self, cx: &mut Emitter<'_>, is_tracepoint: bool) -> FunctionRef {
+        self.routine(
+            cx,
+            if is_tracepoint {
+                "find_by_record"
+            } else {
+                "find"
+            },
+            |cx, anchor| {
+                let bottom = Pointer::current_task(cx).address_in(cx, "stack");
+                let is_off_stack =
+                    |cx: &mut Emitter<'_>| cx.sub(anchor, bottom).at_least(arch::KERNEL_STACK);
+                if is_tracepoint {
+                    let elsewhere = is_off_stack(cx);
+                    cx.when(elsewhere, |cx| {
+                        let registers = Pointer::untyped(anchor, "").word_at(cx, 0);
+                        let from_ip = cx.add(registers, 8 * arch::IP);
+                        self.read_window(cx, from_ip, 8 * (arch::SP + 1 - arch::IP));
+                        cx.copy(self.head(head::IP), self.window(), 8);
+                        let sp = cx.load_word(self.window().plus(8 * (arch::SP - arch::IP)));
+                        cx.set(anchor, sp);
+                    });
+                }
+                let elsewhere = is_off_stack(cx);
+                cx.when(elsewhere, |cx| cx.ret(STOP));
+                cx.update(anchor, Alu::And, !7u64);
+                cx.store_word(self.head(head::SP), anchor);
+                cx.update(bottom, Alu::Add, arch::KERNEL_STACK);
+                self.put(cx, State::End, bottom);
+                cx.block(|cx, unknown| {
+                    self.recognise(cx, unknown);
+                    cx.ret(FOUND);
+                });
+                cx.ret(STOP);
+            },
+        )
+    }
+
+    /// Gives an id to the addresses in the sample's body.
+    fn unknown_kernel(self, cx: &mut Emitter<'_>) -> FunctionRef {
+        self.routine(cx, "unknown", |cx, bytes| {
+            let bytes = cx.wrap(bytes, Int::I32);
+            cx.when(bytes.signed_at_most(0), |cx| {
+                cx.store_word(self.head(head::ID), 0);
+                cx.ret(0);
+            });
+            self.start_digest(cx);
+            let length = cx.clamp(bytes, 8 * KERNEL_FRAMES);
+            self.put(cx, State::Chained, length);
+            let fold = self.routine(cx, "digest", |cx, offset| {
+                let offset = cx.clamp(offset, 8 * (KERNEL_FRAMES - 1));
+                let address = cx.index(self.body(0), offset);
+                let address = cx.load_word(address);
+                self.digest(cx, address);
+            });
+            cx.repeat(length, 8, |cx, offset, _| {
+                call(cx, fold, offset);
+            });
+            let length = self.get(cx, State::Chained);
+            let frames = cx.shr(length, 3);
+            self.finish_digest(cx, frames);
+            let pieces = |cx: &mut Emitter<'_>| {
+                let anchor = cx.load_word(self.head(head::SP));
+                self.put(cx, State::Cursor, anchor);
+                self.put(cx, State::EndIsGuess, 1);
+                cx.when(anchor.differs(0), |cx| {
+                    self.send_stretch(cx, arch::KERNEL_STACK / WINDOW)
+                });
+            };
+            self.send_if_new(cx, pieces, |cx| {
+                let length = self.get(cx, State::Chained);
+                cx.clamp(length, 8 * KERNEL_FRAMES).into()
+            });
+        })
+    }
+}

@@ -1,0 +1,192 @@
+//! The thread that empties the ring of stacks, and the answer to "which stack is this id?".
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use sonde_dsl::engine::{EngineError, Result};
+use sonde_stacks::{Processes, Trace};
+
+use super::learner::Learner;
+use super::patterns::Patterns;
+use super::shared::SharedWords;
+use super::{Plan, Stacks, layout};
+
+use crate::events::{Ring, StackSource, spawn_urgent, split_record};
+use crate::load::Loaded;
+
+/// After reports of processes wake the thread, further ones wait this long, so that a build's
+/// thousands of mappings a second do not each cost a context switch.
+const REPORT_PAUSE: Duration = Duration::from_millis(1);
+
+struct Inbox {
+    map: OwnedFd,
+    ring: Ring,
+    learner: Learner,
+}
+
+/// Does nothing for a script with no stacks.
+pub struct StackReader(Option<Running>);
+
+struct Running {
+    inbox: Arc<Mutex<Inbox>>,
+    stop: Arc<OwnedFd>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Stacks {
+    /// Call this before any probe runs.
+    pub fn open(&self, loaded: &Loaded) -> Result<StackReader> {
+        let running = self
+            .plan
+            .map(|plan| Running::start(plan, loaded, self.processes.clone(), &self.targets))
+            .transpose();
+        running
+            .map(StackReader)
+            .map_err(|error| EngineError::new(format!("Cannot prepare to take stacks: {error}")))
+    }
+}
+
+impl Running {
+    fn start(
+        plan: Plan,
+        loaded: &Loaded,
+        processes: Processes,
+        targets: &[u32],
+    ) -> io::Result<Self> {
+        let (mut reports, mut unread) = (Vec::new(), Vec::new());
+        if plan.watches_processes {
+            reports = processes.watch(targets.is_empty())?;
+            if targets.is_empty() {
+                unread = sonde_stacks::process::running();
+            }
+            targets.iter().for_each(|&pid| processes.follow(pid));
+        }
+        let map = loaded.map(plan.ring).try_clone_to_owned()?;
+        let words = SharedWords::map(loaded.map(plan.cache_map), plan.cache.words())?;
+        let waiter = Waiter {
+            ring: map.try_clone()?,
+            stop: Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?),
+            reports,
+            unread,
+            processes: processes.clone(),
+        };
+        let inbox = Arc::new(Mutex::new(Inbox {
+            ring: Ring::open(map.as_fd(), plan.ring_bytes)?,
+            map,
+            learner: Learner::new(
+                processes.clone(),
+                Patterns::new(words, plan.cache),
+                plan.measures,
+            ),
+        }));
+        let weak = Arc::downgrade(&inbox);
+        processes.on_unknown_token(move || {
+            if let Some(inbox) = weak.upgrade() {
+                lock(&inbox).flush();
+            }
+        });
+        let (stop, shared) = (waiter.stop.clone(), inbox.clone());
+        let thread = Some(spawn_urgent("sonde-stacks", move || waiter.run(&shared))?);
+        Ok(Self {
+            inbox,
+            stop,
+            thread,
+        })
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = rustix::io::write(&self.stop, &1u64.to_ne_bytes());
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl StackSource for StackReader {
+    fn expand(&mut self, id: u64, user: bool, out: &mut Vec<u8>) {
+        let Some(running) = self.0.as_ref().filter(|_| id != 0) else {
+            return;
+        };
+        let mut inbox = lock(&running.inbox);
+        if id != layout::LOST && inbox.learner.stack(id).is_none() {
+            inbox.flush();
+        }
+        match inbox.learner.stack(id) {
+            Some(stack) => out.extend(stack),
+            None => out.extend(Trace::lost(user).encode()),
+        }
+    }
+}
+
+fn lock(inbox: &Mutex<Inbox>) -> MutexGuard<'_, Inbox> {
+    inbox.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Inbox {
+    fn drain(&mut self) {
+        let records = self.ring.take(self.map.as_fd()).unwrap_or_default();
+        let mut rest = &records[..];
+        while let Some((tag, record, after)) = split_record(rest) {
+            self.learner.take(tag.into(), record);
+            rest = after;
+        }
+        self.learner.follow_processes();
+    }
+
+    /// Takes all that has been sent so far. A record that is still being written holds up those
+    /// behind it, and its writer may have been preempted.
+    fn flush(&mut self) {
+        const PATIENCE: Duration = Duration::from_secs(1);
+        let (produced, start) = (self.ring.produced(), Instant::now());
+        self.drain();
+        while self.ring.consumed() < produced && start.elapsed() < PATIENCE {
+            std::thread::sleep(Duration::from_micros(20));
+            self.drain();
+        }
+    }
+}
+
+struct Waiter {
+    ring: OwnedFd,
+    stop: Arc<OwnedFd>,
+    reports: Vec<OwnedFd>,
+    /// Processes that were running before we were. Each is read in a spare moment, since one that
+    /// exits just after an event cannot be read then.
+    unread: Vec<u32>,
+    processes: Processes,
+}
+
+impl Waiter {
+    fn run(mut self, inbox: &Mutex<Inbox>) {
+        const STOP: usize = 0;
+        const FIRST_REPORT: usize = 2;
+        let all = [&*self.stop, &self.ring].into_iter().chain(&self.reports);
+        let mut waits: Vec<_> = all
+            .map(|descriptor| PollFd::new(descriptor, PollFlags::IN))
+            .collect();
+        let mut paused = false;
+        while waits[STOP].revents().is_empty() {
+            let busy = !self.unread.is_empty();
+            // The thread outranks the traced programs, so even with work to do it leaves them room.
+            let timeout = if busy {
+                Some(REPORT_PAUSE / 10)
+            } else {
+                paused.then_some(REPORT_PAUSE)
+            };
+            let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+            let watched = if paused { FIRST_REPORT } else { waits.len() };
+            let _ = poll(&mut waits[..watched], timeout.as_ref());
+            paused = waits[FIRST_REPORT..watched]
+                .iter()
+                .any(|wait| !wait.revents().is_empty());
+            lock(inbox).drain();
+            if let Some(pid) = self.unread.pop() {
+                self.processes.follow(pid);
+            }
+        }
+    }
+}

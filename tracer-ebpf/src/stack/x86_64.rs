@@ -1,0 +1,22 @@
+//! What taking a stack assumes about x86-64.
+
+/// Words of `struct pt_regs`.
+pub const REGISTER_WORDS: u32 = 21;
+pub const FRAME_POINTER: u32 = 4;
+pub const IP: u32 = 16;
+pub const SP: u32 = 19;
+/// The general registers come first.
+pub const GENERAL_REGISTERS: u32 = 15;
+/// r14, which points to the running goroutine.
+pub const GOROUTINE: u32 = 1;
+
+/// `THREAD_SIZE`. A kernel built with KASAN has more, and its kernel stacks are not cached.
+pub const KERNEL_STACK: u32 = 16 << 10;
+/// Modules and BPF programs lie above the kernel's image, from here.
+pub const MODULE_AREA: u64 = 0xffff_ffff_c000_0000;
+pub const USER_END: u64 = 1 << 47;
+
+/// In `task_struct`. The C library keeps its record of a thread just above the thread's stack.
+pub const THREAD_POINTER: &str = "thread.fsbase";
+/// In `ucontext_t`, from the alternate stack's address to the interrupted stack pointer.
+pub const ALTERNATE_TO_SP: i32 = 144;

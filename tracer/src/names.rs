@@ -1,0 +1,100 @@
+//! Names for the stacks and symbols in a script's output.
+
+use std::path::PathBuf;
+
+use sonde_dsl::config::Config;
+use sonde_report::names::{Detail, Frame, Language, StackEnd, Symbols};
+use sonde_stacks::debuginfo::DebugSearch;
+use sonde_stacks::symbols::Options;
+use sonde_stacks::{self as stacks, End, Location, Processes, Symbolizer, Trace};
+
+pub struct MachineSymbols {
+    processes: Processes,
+    symbolizer: Symbolizer,
+    last_symbol: Option<String>,
+}
+
+impl MachineSymbols {
+    /// `processes` is the handle that the engine was given.
+    pub fn new(processes: Processes, config: &Config, debug_directories: Vec<PathBuf>) -> Self {
+        let options = Options {
+            demangle: config.cpp_demangle,
+            search: DebugSearch::new(debug_directories),
+        };
+        Self {
+            symbolizer: Symbolizer::new(processes.clone(), options),
+            processes,
+            last_symbol: None,
+        }
+    }
+}
+
+impl Symbols for MachineSymbols {
+    fn stack(
+        &mut self,
+        user: bool,
+        leaf: &[u8],
+        detail: Detail,
+        visit: &mut dyn FnMut(&Frame<'_>),
+    ) -> StackEnd {
+        let detail = match detail {
+            Detail::Address => None,
+            Detail::BuildId => Some(stacks::Detail::Module),
+            Detail::Function => Some(stacks::Detail::Function),
+            Detail::Source => Some(stacks::Detail::Source),
+        };
+        let Trace {
+            space,
+            locations,
+            end,
+        } = Trace::decode(leaf, user);
+        for location in locations {
+            match detail {
+                Some(detail) => self
+                    .symbolizer
+                    .frames(space, location, detail, &mut |frame| visit(&convert(frame))),
+                None => visit(&Frame {
+                    address: location.address,
+                    ..Frame::default()
+                }),
+            }
+        }
+        match end {
+            End::Whole => StackEnd::Whole,
+            End::Cut => StackEnd::Cut,
+            End::Lost => StackEnd::Lost,
+        }
+    }
+
+    fn symbol(&mut self, address_space: Option<u64>, address: u64) -> Option<&str> {
+        let space = address_space.map(|token| self.processes.space_of_token(token));
+        let mut keep =
+            |frame: &stacks::Frame<'_>| self.last_symbol = frame.function.map(String::from);
+        self.symbolizer.frames(
+            space,
+            Location::at(address),
+            stacks::Detail::Function,
+            &mut keep,
+        );
+        self.last_symbol.as_deref()
+    }
+}
+
+fn convert<'a>(frame: &stacks::Frame<'a>) -> Frame<'a> {
+    Frame {
+        address: frame.address,
+        function: frame.function,
+        offset: frame.offset,
+        module: frame.module,
+        source: frame.source,
+        inlined: frame.inlined,
+        build_id: frame.build_id,
+        language: match frame.language {
+            stacks::Language::C | stacks::Language::Kernel => Language::C,
+            stacks::Language::Cpp => Language::Cpp,
+            stacks::Language::Rust => Language::Rust,
+            stacks::Language::Go => Language::Go,
+            stacks::Language::Jit => Language::Jit,
+        },
+    }
+}
