@@ -24,6 +24,7 @@ use crate::syntax::Parsed;
 use crate::syntax::ast::{Expr, Item};
 
 pub(crate) use aggregate::record_in_series;
+pub(crate) use probe::function_symbol;
 pub use reference::reference;
 
 pub(crate) struct Builtin {

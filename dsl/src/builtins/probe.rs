@@ -1,9 +1,9 @@
 //! What a probe knows of the place where it fired.
 
 use super::{Builtin, Call};
-use crate::check::{Checker, Repr, Result, Value};
+use crate::check::{Checker, Origin, Repr, Result, Value};
 use crate::ir::{Action, BinaryOp, Input, Op, Space, Word};
-use crate::probe::{Location, ProbeKind};
+use crate::probe::{Location, ProbeKind, ProbePoint, Target};
 use crate::types::Type;
 
 pub(super) const BUILTINS: &[Builtin] = &[
@@ -254,7 +254,7 @@ fn function(c: &mut Checker, call: &Call) -> Result<Value> {
         .collect::<Option<Vec<_>>>()
     {
         let index = c.point_index();
-        return Ok(c.string_from(names, index));
+        return Ok(c.string_from(names, index).from(Origin::Function));
     }
     let address = register(c, call, "ip")?;
     Ok(match kind.is_in_user_code() {
@@ -263,14 +263,40 @@ fn function(c: &mut Checker, call: &Call) -> Result<Value> {
     })
 }
 
+/// The probed function as a symbol of this type, if it is of that kind.
+pub(crate) fn function_symbol(c: &mut Checker, ty: &Type) -> Option<Value> {
+    match (ty, c.point().ok()?.kind.is_in_user_code()) {
+        (Type::UserSymbol, true) => {
+            let address = probed_address(c)?;
+            Some(super::stack::user_symbol(c, address))
+        }
+        (Type::KernelSymbol, false) => {
+            let address = |point: &ProbePoint| c.host.kernel_symbol(point.function.as_ref()?);
+            let addresses = c.points().iter().map(address).collect::<Option<_>>()?;
+            let index = c.point_index();
+            Some(Value::word(
+                Type::KernelSymbol,
+                c.code.lookup(addresses, index),
+            ))
+        }
+        _ => None,
+    }
+}
+
+/// Where a probe in user code was placed, in the current process.
+fn probed_address(c: &mut Checker) -> Option<Word> {
+    let input = match c.point().ok()?.kind {
+        ProbeKind::Uretprobe => Input::FunctionAddress,
+        _ => Input::Register(c.host.register("ip")?),
+    };
+    Some(c.code.input(input))
+}
+
 /// How far from its linked addresses the probed file was loaded.
 pub(super) fn load_bias(c: &mut Checker, call: &Call) -> Result<Word> {
-    let here = match c.point()?.kind {
-        ProbeKind::Uretprobe => c.code.input(Input::FunctionAddress),
-        _ => register(c, call, "ip")?,
-    };
-    let linked = |point: &crate::probe::ProbePoint| match &point.target {
-        crate::probe::Target::User(site) => site.address,
+    let here = probed_address(c).ok_or_else(|| unavailable(c, call))?;
+    let linked = |point: &ProbePoint| match &point.target {
+        Target::User(site) => site.address,
         _ => 0,
     };
     let (addresses, index) = (c.points().iter().map(linked).collect(), c.point_index());

@@ -18,8 +18,8 @@ pub(super) const BUILTINS: &[Builtin] = &[
             that `max_strlen` cut is printed with `str_trunc_trailer`. Of a string literal or a
             positional parameter it keeps `size` bytes.
 
-            > begin { print(str(kaddr("linux_banner"), 6)); }
-            < Linux
+            > begin { print(str(curtask.nsproxy.uts_ns.name.sysname, 4)); }
+            < Lin
         "#,
         lower: string,
     },

@@ -83,10 +83,8 @@ impl Checker<'_> {
         } else {
             &[]
         };
-        fields
-            .iter()
-            .find(|field| field.name == *name.text)
-            .cloned()
+        field_named(ty, &name.text)
+            .or_else(|| self.defined_field(ty, &name.text))
             .ok_or_else(|| {
                 let hint = did_you_mean(&name.text, fields.iter().map(|field| &field.name));
                 self.error_at(
@@ -98,6 +96,20 @@ impl Checker<'_> {
                 )
                 .with_hint(hint)
             })
+    }
+
+    /// Headers name nested fields by macros: `#define sk_state __sk_common.skc_state`.
+    fn defined_field(&self, ty: &Type, name: &str) -> Option<Field> {
+        let body = self.script.c.define(name)?.body;
+        let mut path = body.split('.').map(str::trim);
+        let first = field_named(ty, path.next()?)?;
+        path.try_fold(first, |outer, name| {
+            let inner = field_named(&outer.ty, name)?;
+            Some(Field {
+                offset: outer.offset + inner.offset,
+                ..inner
+            })
+        })
     }
 
     pub(super) fn field_of(&mut self, owner: &Expr, name: &Name) -> Result<Value> {
@@ -279,4 +291,15 @@ impl Checker<'_> {
         }
         Ok(())
     }
+}
+
+fn field_named(ty: &Type, name: &str) -> Option<Field> {
+    let Type::Struct(definition) = ty else {
+        return None;
+    };
+    definition
+        .fields
+        .iter()
+        .find(|field| field.name == name)
+        .cloned()
 }

@@ -180,10 +180,11 @@ impl Checker<'_> {
             .filter(|(_, value)| !value.is_never())
         {
             let outer = self.code.swap_block(std::mem::take(block));
-            if let Some(value) = self.convert(value, &ty) {
-                self.code.assign(&dests, value.leaves());
-            }
+            let assigned = self
+                .widen(value, &ty)
+                .map(|value| self.code.assign(&dests, value.leaves()));
             *block = self.code.swap_block(outer);
+            assigned?;
         }
         let [then, otherwise] = blocks;
         self.code.emit(Op::If {

@@ -1,6 +1,6 @@
 //! Implicit conversions: reading a value, and using it as a number, a truth or a string.
 
-use super::value::{Repr, Value};
+use super::value::{Origin, Repr, Value};
 use super::{Checker, Result};
 use crate::ir::{BinaryOp, Data, Op, Shape, Word};
 use crate::syntax::ast::Expr;
@@ -132,6 +132,16 @@ impl Checker<'_> {
         Ok(self.code.with(BinaryOp::Ne, word, 0))
     }
 
+    /// Converts a value to its join with another type.
+    pub(super) fn widen(&mut self, value: &Value, joined: &Type) -> Result<Value> {
+        self.convert(value, joined).ok_or_else(|| {
+            self.error(format!(
+                "Type mismatch: '{}' does not mix with '{joined}'",
+                value.ty
+            ))
+        })
+    }
+
     /// Converts a value that has been read. `None` if it does not mix with `target`.
     pub fn convert(&mut self, value: &Value, target: &Type) -> Option<Value> {
         if value.ty == *target {
@@ -142,6 +152,9 @@ impl Checker<'_> {
                 target.clone(),
                 value.as_word().filter(|_| value.is_string())?,
             ),
+            (Type::Interned(_), Type::KernelSymbol | Type::UserSymbol) => (value.origin
+                == Origin::Function)
+                .then(|| crate::builtins::function_symbol(self, target))??,
             (_, Type::String(size)) => {
                 let (mut data, own_size) = self.text(value)?;
                 if own_size > *size {

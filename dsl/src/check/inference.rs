@@ -20,6 +20,9 @@ pub fn join(old: &Type, new: &Type) -> Option<Type> {
         (Type::String(a) | Type::Interned(a), Type::String(b) | Type::Interned(b)) => {
             Type::String(*a.max(b))
         }
+        // `func` is a name, and a symbol where it has to be.
+        (Type::Interned(_), symbol @ (Type::KernelSymbol | Type::UserSymbol))
+        | (symbol @ (Type::KernelSymbol | Type::UserSymbol), Type::Interned(_)) => symbol.clone(),
         (Type::Buffer(a), Type::Buffer(b)) => Type::Buffer(*a.max(b)),
         (Type::Struct(a), Type::Struct(b))
             if a.name == b.name && a.size == b.size && !a.name.is_empty() =>

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
+use super::guess::Waiting;
 use super::inference::{join_aggregations, join_value};
 use super::value::{Origin, Repr, Value};
 use super::{Checker, Result, Stop};
@@ -40,8 +41,7 @@ struct Facts {
     declaration: Option<MapDeclaration>,
     is_used: bool,
     is_assigned: bool,
-    /// An assignment to it waits for its own type, as in `@x = @x + 1`.
-    awaits_itself: bool,
+    waiting: Waiting,
     twin: Option<MapId>,
 }
 
@@ -56,10 +56,16 @@ impl Maps {
             declaration: None,
             is_used: false,
             is_assigned: false,
-            awaits_itself: false,
+            waiting: Waiting::default(),
             twin: None,
         });
         MapId(self.facts.len() as u32 - 1)
+    }
+
+    pub(super) fn start_walk(&mut self) {
+        self.facts
+            .iter_mut()
+            .for_each(|facts| facts.waiting = Waiting::default());
     }
 
     pub(super) fn forget_types(&mut self) {
@@ -207,10 +213,10 @@ impl Checker<'_> {
             self.map(map).key = Some(ty.clone());
             self.walk.changed = true;
         }
-        let key = key
-            .zip(ty)
-            .and_then(|((_, key), ty)| self.convert(&key, &ty));
-        Ok(key.map(|key| key.leaves().to_vec()).unwrap_or_default())
+        match key.zip(ty) {
+            Some(((_, key), ty)) => Ok(self.widen(&key, &ty)?.leaves().to_vec()),
+            None => Ok(Vec::new()),
+        }
     }
 
     /// The type that reading an entry gives.
@@ -283,8 +289,8 @@ impl Checker<'_> {
             Repr::Aggregate(_) => Ok(result),
             _ => self.at(value.span, |this| this.settle(result)),
         });
-        if matches!(value, Err(Stop::Pending(Some(awaited))) if awaited == map) {
-            self.map(map).awaits_itself = true;
+        if let Err(Stop::Pending(awaited)) = value {
+            self.map(map).waiting.note(awaited == Some(map));
         }
         let map = match &value {
             Ok(Value {
@@ -351,7 +357,7 @@ impl Checker<'_> {
         }
         self.walk.changed |= facts.value.replace(joined.clone()).as_ref() != Some(&joined);
         Ok(match &joined {
-            MapValue::Plain(ty) => self.convert(&value, ty).unwrap_or(value),
+            MapValue::Plain(ty) => self.widen(&value, ty)?,
             _ => value,
         })
     }
@@ -425,28 +431,31 @@ impl Checker<'_> {
         }))
     }
 
-    /// Gives a type to maps that no walk will: an integer. Tells whether there was one. Those
-    /// that wait for nothing else come first, since the others may then get their real types.
-    pub(super) fn guess_map_types(&mut self) -> bool {
-        let is_untyped = |facts: &Facts| facts.value.is_none() || facts.key.is_none();
-        let is_ready =
-            |facts: &Facts| is_untyped(facts) && (facts.awaits_itself || !facts.is_assigned);
-        let any_ready = self.maps.facts.iter().any(is_ready);
-        let chosen = self.maps.facts.iter_mut().filter(|facts| {
-            if any_ready {
-                is_ready(facts)
-            } else {
-                is_untyped(facts)
-            }
-        });
-        let guess = |facts: &mut Facts| {
-            facts
-                .value
-                .get_or_insert(MapValue::Plain(Value::integer(0).ty));
-            // With a key, a map that is never assigned prints nothing and can be looped over.
-            facts.key.get_or_insert(Some(Value::integer(0).ty));
-        };
-        chosen.map(guess).count() > 0
+    /// Makes integers of the maps that have no value type and that `pick` accepts. Tells whether
+    /// there was one.
+    pub(super) fn guess_map_values(&mut self, pick: fn(Waiting) -> bool) -> bool {
+        let untyped = self
+            .maps
+            .facts
+            .iter_mut()
+            .filter(|facts| facts.value.is_none() && pick(facts.waiting));
+        untyped
+            .map(|facts| facts.value = Some(MapValue::Plain(Value::integer(0).ty)))
+            .count()
+            > 0
+    }
+
+    /// With a key, a map that is never assigned prints nothing and can be looped over.
+    pub(super) fn guess_map_keys(&mut self) -> bool {
+        let untyped = self
+            .maps
+            .facts
+            .iter_mut()
+            .filter(|facts| facts.key.is_none());
+        untyped
+            .map(|facts| facts.key = Some(Some(Value::integer(0).ty)))
+            .count()
+            > 0
     }
 
     pub(super) fn finish_maps(&mut self) -> Vec<Map> {

@@ -13,6 +13,7 @@ mod control;
 mod convert;
 mod decisions;
 mod expression;
+mod guess;
 mod inference;
 mod macros;
 mod maps;
@@ -160,6 +161,8 @@ impl Checker<'_> {
                 ..Walk::default()
             };
             self.code.start_walk();
+            self.maps.start_walk();
+            self.variables.start_walk();
             let probes = self.lower_units(&mut units)?;
             if self.walk.changed || self.code.is_stale() {
                 continue;
@@ -170,7 +173,7 @@ impl Checker<'_> {
                 continue;
             }
             if !has_error(&self.walk.diagnostics) {
-                if self.guess_map_types() || self.guess_variable_types() {
+                if self.guess_types() {
                     continue;
                 }
                 if let Some(span) = self.walk.pending {

@@ -168,14 +168,19 @@ impl Checker<'_> {
                 return Some(all);
             }
             (Type::Interned(_), Type::Interned(_)) => vec![(left.leaves()[0], right.leaves()[0])],
-            _ if left.is_string() || right.is_string() => {
+            _ if [left, right].iter().any(|side| side.is_string())
+                && ![left, right]
+                    .iter()
+                    .any(|side| matches!(side.ty, Type::KernelSymbol | Type::UserSymbol)) =>
+            {
                 vec![(
                     Leaf::Data(self.text(left)?.0),
                     Leaf::Data(self.text(right)?.0),
                 )]
             }
             (a, b) => {
-                super::inference::join(a, b)?;
+                let joined = super::inference::join(a, b)?;
+                let (left, right) = (self.convert(left, &joined)?, self.convert(right, &joined)?);
                 left.leaves()
                     .iter()
                     .copied()
@@ -342,7 +347,7 @@ impl Checker<'_> {
     ) -> Result<[Value; 2]> {
         match &target.kind {
             ExprKind::Variable(name) => {
-                let old = self.at(target.span, |this| this.read_variable(name))?;
+                let old = self.at(target.span, |this| this.read_for_update(name))?;
                 let new = self.combine(operator, &old, operand)?;
                 self.store_variable(name, new)?;
                 Ok([old, self.read_variable(name)?])

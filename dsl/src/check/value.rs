@@ -48,6 +48,8 @@ pub enum Origin {
     Literal,
     /// A positional parameter that reads as an integer; this is its text.
     Parameter(ConstId),
+    /// The name of the probed function.
+    Function,
     /// A time on this clock.
     Clock(Clock),
 }

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
+use super::guess::Waiting;
 use super::inference::join_value;
 use super::type_names::storable;
 use super::value::{Origin, Value};
@@ -34,8 +35,9 @@ pub struct Variables {
 struct Facts {
     ty: Option<Type>,
     origin: Origin,
-    /// It was read before it had a type.
-    is_awaited: bool,
+    /// How often it was read before it had a type.
+    early_reads: usize,
+    waiting: Waiting,
     /// It is assigned in the middle of an expression, so a read has to copy its buffers.
     is_volatile: bool,
     has_address: bool,
@@ -187,6 +189,9 @@ impl Checker<'_> {
         if let Some(ty) = fixed? {
             self.check_storable(&ty)?;
         }
+        if let Err(Stop::Pending(_)) = value {
+            self.facts(variable).waiting.note(false);
+        }
         match value? {
             Some(value) => self.store(variable, &name.text, value)?,
             None => self.clear_variable(variable),
@@ -230,11 +235,20 @@ impl Checker<'_> {
         span: Span,
         value: &Expr,
     ) -> Result<()> {
+        let early_reads = self
+            .find_variable(name)
+            .map(|variable| self.facts(variable).early_reads);
         let value = self.value(value);
         let variable = self.find_variable(name).unwrap_or_else(|| {
             self.frames[self.frame].declared.remove(name);
             self.introduce(name, Some(span), None)
         });
+        if let Err(Stop::Pending(_)) = value {
+            let facts = self.facts(variable);
+            facts
+                .waiting
+                .note(early_reads.is_some_and(|before| facts.early_reads > before));
+        }
         self.store(variable, name, value?)
     }
 
@@ -298,7 +312,7 @@ impl Checker<'_> {
         let variable = self.variable(name)?;
         let facts = self.facts(variable);
         let Some(ty) = facts.ty.clone() else {
-            facts.is_awaited = true;
+            facts.early_reads += 1;
             return Err(Stop::Pending(None));
         };
         let (is_volatile, origin) = (facts.is_volatile, facts.origin);
@@ -310,6 +324,13 @@ impl Checker<'_> {
                 _ => self.code.snapshot(dest.into()),
             });
         Ok(Value::of_leaves(ty, leaves).from(origin))
+    }
+
+    /// The read in `$x += 1`.
+    pub(super) fn read_for_update(&mut self, name: &Rc<str>) -> Result<Value> {
+        let variable = self.variable(name)?;
+        self.read_variable(name)
+            .inspect_err(|_| self.facts(variable).waiting.note(true))
     }
 
     pub(super) fn address_of_variable(&mut self, name: &Rc<str>) -> Result<Value> {
@@ -324,16 +345,24 @@ impl Checker<'_> {
         Ok(Value::word(storable(ty).pointer_to(), address).pointing_into(Space::Kernel))
     }
 
-    /// A variable that nothing gives a type is an integer. Tells whether there was one.
-    pub(super) fn guess_variable_types(&mut self) -> bool {
-        let awaited = self
+    /// As [`Checker::guess_map_values`], for variables that were read before they had a type.
+    pub(super) fn guess_variables(&mut self, pick: fn(Waiting) -> bool) -> bool {
+        let untyped = self
             .variables
             .facts
             .iter_mut()
-            .filter(|facts| facts.is_awaited && facts.ty.is_none());
-        awaited
+            .filter(|facts| facts.early_reads > 0 && facts.ty.is_none() && pick(facts.waiting));
+        untyped
             .map(|facts| facts.ty = Some(Value::integer(0).ty))
             .count()
             > 0
+    }
+}
+
+impl Variables {
+    pub(super) fn start_walk(&mut self) {
+        self.facts
+            .iter_mut()
+            .for_each(|facts| facts.waiting = Waiting::default());
     }
 }

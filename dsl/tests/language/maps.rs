@@ -123,3 +123,15 @@ fn one_name_can_aggregate_with_and_without_a_key() {
         "@[1]=2 @=7",
     );
 }
+
+#[test]
+fn what_only_depends_on_itself_is_an_integer() {
+    body(
+        "@s = @s + 1; @m = sum(@s); @m = sum(@m); @k[@s, \"a\"] = @k[@s, \"a\"] + 1",
+        "@s=1 @m=2 @k[(1,a)]=1",
+    );
+    body(
+        "let $a; let $b; let $c; $a += 1; $b = $b + 2; @t = ($a, $b, $c)",
+        "@t=(1,2,0)",
+    );
+}

@@ -193,3 +193,12 @@ fn types_can_be_asked_about() {
         "4464 4",
     );
 }
+
+#[test]
+fn a_define_can_name_a_nested_field() {
+    let c = "struct S { char a; struct { char x, y; } in; }\n#define in_y in.y\n";
+    gives(
+        &format!("{c} begin {{ $raw = 0x030201; print(((struct S *)&$raw).in_y); }}"),
+        "3",
+    );
+}
