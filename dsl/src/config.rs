@@ -13,6 +13,8 @@ pub enum Leniency {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Config {
     pub cpp_demangle: bool,
+    /// A map from which `tseries` takes the time, in place of the clock.
+    pub dummy_ts_map: Option<String>,
     pub license: String,
     /// Bytes of verifier log to keep.
     pub log_size: u32,
@@ -34,6 +36,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             cpp_demangle: true,
+            dummy_ts_map: None,
             license: "GPL".into(),
             log_size: 1_000_000,
             max_bpf_progs: None,
@@ -131,6 +134,7 @@ impl Config {
         };
         match name {
             "cpp_demangle" => self.cpp_demangle = flag()?,
+            "dummy_ts_map" => self.dummy_ts_map = Some(value.into()),
             "license" if LICENSES.contains(&value) => self.license = value.into(),
             "license" => return Err(invalid(&LICENSES.join(", "))),
             "log_size" => self.log_size = number(0, u32::MAX >> 2)?,

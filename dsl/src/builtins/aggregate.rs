@@ -261,13 +261,20 @@ fn series(c: &mut Checker, call: &Call) -> Result<Value> {
 
 /// Updates the entry that [`Series`] describes. Each CPU has its own, so they do not race.
 pub(crate) fn record_in_series(
-    code: &mut Code,
+    c: &mut Checker,
     map: MapId,
     mut key: Vec<Leaf>,
     series: Series,
     value: Word,
-) {
-    let now = code.input(Input::Time(Clock::Boot));
+) -> Result<()> {
+    let now = match &c.script.config.dummy_ts_map {
+        Some(name) => c.read_scalar_map(name)?,
+        None => {
+            let since_boot = c.code.input(Input::Time(Clock::Boot));
+            c.code.with(BinaryOp::Add, since_boot, c.host.tai_offset())
+        }
+    };
+    let code = &mut c.code;
     let interval = code.with(BinaryOp::Div { signed: false }, now, series.interval);
     let slot = code.with(
         BinaryOp::Rem { signed: false },
@@ -315,4 +322,5 @@ pub(crate) fn record_in_series(
         key,
         value: [interval, folded, last].map(Leaf::Word).into(),
     });
+    Ok(())
 }

@@ -25,7 +25,7 @@ pub(super) const BUILTINS: &[Builtin] = &[
             | Conversion | Takes | Prints |
             |---|---|---|
             | `%d` `%i` `%u` `%o` `%x` `%X` `%c` `%p` | an integer or pointer | as in C |
-            | `%s` | anything else, or an enum | as `print` does |
+            | `%s` | anything | as `print` does |
             | `%r` | a buffer | printable bytes as they are, others as `\xNN` |
             | `%rx`, `%rh` | a buffer | each byte as `\xNN`; as `NN` with spaces between |
             | `%gr` | an integer | the kernel's allocation flags by name |
@@ -204,10 +204,14 @@ fn formatted_value(c: &mut Checker, call: &Call, style: Style, argument: &Expr) 
         }
     }
     let (fits, expected) = match style {
-        Style::Text => (
-            !matches!(value.ty, Type::Int(_) | Type::Pointer(_)),
-            "string",
-        ),
+        Style::Text => {
+            if matches!(value.ty, Type::Pointer(_)) {
+                c.at(argument.span, |c| {
+                    c.warn("%s prints this pointer as an address. For the text there, use str().")
+                });
+            }
+            return Ok(value);
+        }
         Style::Buffer | Style::EscapedBuffer | Style::HexBuffer => {
             (matches!(value.ty, Type::Buffer(_)), "buffer")
         }
@@ -216,14 +220,12 @@ fn formatted_value(c: &mut Checker, call: &Call, style: Style, argument: &Expr) 
     if fits {
         return Ok(value);
     }
-    let hint =
-        (style == Style::Text).then(|| "To print the text at an address, use str().".to_owned());
     let message = format!(
         "{}: this conversion expects a value of type {expected} ({} supplied)",
         call.name,
         value.shown_type()
     );
-    Err(c.error_at(argument.span, message).with_hint(hint))
+    Err(c.error_at(argument.span, message))
 }
 
 pub(super) fn send(c: &mut Checker, action: Action, values: &[Value]) -> Result<Value> {

@@ -277,6 +277,21 @@ impl Checker<'_> {
         Ok(value)
     }
 
+    /// The number in a map that a setting names.
+    pub fn read_scalar_map(&mut self, name: &str) -> Result<Word> {
+        let map = self
+            .maps
+            .ids
+            .get(name)
+            .copied()
+            .ok_or_else(|| self.error(format!("Undefined map: {name}")))?;
+        let key = self.key(map, None)?;
+        let number = self.get(map, key, false)?.0.as_scalar();
+        Ok(number
+            .ok_or_else(|| self.error(format!("{name} must hold an integer")))?
+            .0)
+    }
+
     pub(super) fn assign_map(
         &mut self,
         name: &Name,
@@ -314,7 +329,7 @@ impl Checker<'_> {
         match value.repr {
             Repr::Aggregate(aggregate) => match (self.map_value(map)?, aggregate.operand) {
                 (MapValue::Series(series), value) => {
-                    crate::builtins::record_in_series(&mut self.code, map, key, series, value)
+                    crate::builtins::record_in_series(self, map, key, series, value)?
                 }
                 (_, value) => self.code.emit(Op::Aggregate { map, key, value }),
             },

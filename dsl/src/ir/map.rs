@@ -60,7 +60,7 @@ pub enum MapValue {
 
 /// A time series, kept in a plain map. Two words follow the script's key: the interval's number
 /// modulo `intervals`, and the CPU. The value is three words: the interval's number (time on the
-/// boot clock divided by `interval`), the folded value, and a count (for [`SeriesFold::Last`],
+/// TAI clock divided by `interval`), the folded value, and a count (for [`SeriesFold::Last`],
 /// the time of the update).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Series {

@@ -65,7 +65,7 @@ fn formats_are_checked() {
         r#"begin { printf("%d", «comm»); }"#,
         "expects a value of type integer",
     );
-    refuses(r#"begin { printf("%s", «pid»); }"#, "use str()");
+    assert!(messages(&compiled(r#"begin { printf("%s", curtask); }"#)).contains("use str()"));
     refuses(
         r#"begin { «printf("%y")»; }"#,
         "Unknown format string token: %y",

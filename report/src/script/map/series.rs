@@ -106,7 +106,7 @@ impl Graph {
     }
 
     fn start_of(&self, interval: u64, calendar: &mut Calendar) -> Duration {
-        calendar.wall_time(Clock::Boot, interval.wrapping_mul(self.series.interval))
+        calendar.wall_time(Clock::Tai, interval.wrapping_mul(self.series.interval))
     }
 
     fn json(&self, out: &mut Vec<u8>, calendar: &mut Calendar) {
