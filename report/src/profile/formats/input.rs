@@ -136,6 +136,10 @@ impl<'a> Input<'a> {
         self,
         mut each: impl FnMut(&str) -> Result<(), String>,
     ) -> Result<u64, ReadError> {
+        if self.start.trim_ascii_end().contains(&b'\r') && !self.start.contains(&b'\n') {
+            let message = "lines end in a carriage return alone; save the file with LF or CRLF";
+            return Err(ReadError::at_line(1, message));
+        }
         let mut stream = BufReader::with_capacity(1 << 16, self.into_stream());
         let mut line = Vec::new();
         let mut lines = 0;

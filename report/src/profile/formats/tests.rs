@@ -180,6 +180,7 @@ fn evented_speedscope_gives_time_by_stack() {
 fn errors_give_the_position() {
     for (text, expected) in [
         ("a 1\n\nb;c\n", "line 3: expected a folded stack"),
+        ("a 1\rb 2\r", "line 1: lines end in a carriage return"),
         ("a 1,234\n", "line 1: expected a folded stack"),
         (
             "a 1\nb 99999999999999999999\n",
