@@ -130,14 +130,14 @@ fn a_zero_in_kernel_memory_is_told_from_a_failed_read() {
     );
     let out = trace(good, workload("getppid").arg(7));
     assert_eq!([out.value("@own"), out.value("@zero")], [7, 0]);
-    out.stderr_lacks("read");
+    out.stderr_lacks("Reads that failed");
 
     let bad = format!(
         "{probe} {{ @ = sum(((struct task_struct *)(curtask->ptrace + 0xffff000000000000))->pid); }}"
     );
     let out = trace(bad, workload("getppid").arg(7));
     assert_eq!(out.value("@"), 0);
-    out.stderr_has("read").stderr_has("7");
+    out.stderr_has("Reads that failed and gave zero or nothing: 7");
 }
 
 #[test]
