@@ -3,6 +3,7 @@
 mod arch;
 mod btf;
 mod convention;
+mod dwarf;
 mod kernel;
 mod layout;
 mod listing;
@@ -11,6 +12,7 @@ mod names;
 mod providers;
 mod sources;
 pub mod syscalls;
+mod user;
 mod wildcard;
 
 use std::cell::{OnceCell, RefCell};
@@ -18,10 +20,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use sonde_dsl::host::{Host, NameTable, ProbeError};
+use sonde_dsl::host::{Host, NameTable, ProbeError, UserSymbol};
 use sonde_dsl::probe::{ProbePoint, Register, Signature, Target};
 use sonde_dsl::source::Source;
 use sonde_dsl::types::{Enum, Forward, Type};
+use sonde_stacks::kallsyms::Kallsyms;
 
 pub use crate::btf::layouts as kernel_types;
 
@@ -29,6 +32,7 @@ use crate::btf::KernelTypes;
 use crate::kernel::functions::Traceable;
 use crate::kernel::tracefs::Tracefs;
 use crate::providers::Provider;
+use crate::user::Binaries;
 
 /// What the command line says about where to look.
 #[derive(Debug, Clone, Default)]
@@ -51,11 +55,12 @@ pub struct Settings {
 pub struct Machine {
     settings: Settings,
     types: KernelTypes,
+    binaries: Binaries,
     tracefs: OnceCell<name::Result<Tracefs>>,
     traceable: OnceCell<name::Result<Traceable>>,
     /// Where in tracefs each tracepoint that was expanded is, by its id.
     events: RefCell<HashMap<u64, String>>,
-    kernel_symbols: RefCell<HashMap<String, Option<u64>>>,
+    kallsyms: OnceCell<Kallsyms>,
     warnings: RefCell<Vec<String>>,
 }
 
@@ -110,6 +115,11 @@ impl Host for Machine {
     }
 
     fn find_type(&self, name: &str, point: Option<&ProbePoint>) -> Option<Type> {
+        let in_program =
+            point.and_then(|point| self.binaries.of(point)?.debug_info()?.find_type(name));
+        if in_program.is_some() {
+            return in_program;
+        }
         let module = match point.map(|point| &point.target) {
             Some(Target::KernelFunction { module, .. }) => module.as_deref(),
             Some(Target::Trampoline(id) | Target::RawTracepoint { btf: Some(id), .. }) => {
@@ -126,6 +136,11 @@ impl Host for Machine {
 
     fn complete(&self, forward: &Forward) -> Option<Type> {
         match forward.key {
+            Some(key) if dwarf::is_key(key) => self
+                .binaries
+                .at(dwarf::owner(key))?
+                .debug_info()?
+                .complete(key, &forward.name),
             Some(key) => self.types.complete(key),
             None => self.types.find_type(&forward.name, None),
         }
@@ -136,14 +151,18 @@ impl Host for Machine {
     }
 
     fn kernel_symbol(&self, name: &str) -> Option<u64> {
-        let mut known = self.kernel_symbols.borrow_mut();
-        *known
-            .entry(name.into())
-            .or_insert_with(|| kernel::symbol(name))
+        let symbols = self
+            .kallsyms
+            .get_or_init(|| Kallsyms::load().unwrap_or_default());
+        symbols.address_of(name)
     }
 
     fn has_kfunc(&self, name: &str) -> bool {
         self.types.has_kfunc(name)
+    }
+
+    fn user_symbol(&self, point: &ProbePoint, name: &str) -> Option<UserSymbol> {
+        self.binaries.of(point)?.symbol(name)
     }
 
     fn cgroup_id(&self, path: &str) -> Result<u64, String> {

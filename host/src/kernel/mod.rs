@@ -52,17 +52,3 @@ pub fn has_module(name: &str) -> bool {
         .lines()
         .any(|line| line.split(' ').next() == Some(name))
 }
-
-/// `None` also where the kernel hides its addresses.
-pub fn symbol(name: &str) -> Option<u64> {
-    use std::io::BufRead;
-    let file = std::io::BufReader::new(std::fs::File::open("/proc/kallsyms").ok()?);
-    file.lines()
-        .map_while(Result::ok)
-        .find_map(|line| {
-            let mut words = line.split_ascii_whitespace();
-            let address = words.next()?;
-            (words.nth(1)? == name).then(|| u64::from_str_radix(address, 16).ok())?
-        })
-        .filter(|address| *address != 0)
-}

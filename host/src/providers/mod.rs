@@ -8,6 +8,8 @@ mod raw_tracepoint;
 mod timer;
 mod tracepoint;
 mod tracer;
+mod uprobe;
+mod usdt;
 mod watchpoint;
 
 use sonde_dsl::diagnostic::did_you_mean;
@@ -34,6 +36,9 @@ const ALL: &[&Provider] = &[
     &counter::SOFTWARE,
     &tracer::TEST,
     &tracepoint::TRACEPOINT,
+    &uprobe::UPROBE,
+    &uprobe::URETPROBE,
+    &usdt::USDT,
     &watchpoint::WATCHPOINT,
 ];
 

@@ -1,8 +1,15 @@
 //! x86-64: registers, calling conventions and syscall numbers.
 
+pub mod code;
+pub mod operand;
+
 use sonde_dsl::probe::Register;
 
-pub const SYSCALLS: &str = include_str!("x86_64.syscalls");
+pub const ELF: object::Architecture = object::Architecture::X86_64;
+/// How `ld.so.cache` marks this architecture's libraries.
+pub const LIBRARY_FLAGS: u32 = 0x0303;
+
+pub const SYSCALLS: &str = include_str!("syscalls.txt");
 
 /// The kernel's `struct pt_regs`, in order.
 const SAVED: [&str; 21] = [
@@ -11,6 +18,13 @@ const SAVED: [&str; 21] = [
 ];
 
 pub const ARGUMENTS: &[&str] = &["di", "si", "dx", "cx", "r8", "r9"];
+pub const GO_ARGUMENTS: &[&str] = &["ax", "bx", "cx", "di", "si", "r8", "r9", "r10", "r11"];
+pub const FLOAT_ARGUMENTS: usize = 8;
+/// By DWARF's numbers for them.
+pub const DWARF_REGISTERS: &[&str] = &[
+    "ax", "dx", "cx", "bx", "si", "di", "bp", "sp", "r8", "r9", "r10", "r11", "r12", "r13", "r14",
+    "r15",
+];
 pub const RESULT: &str = "ax";
 /// From the stack pointer at a function's entry, past the return address.
 pub const FIRST_STACK_ARGUMENT: i64 = 8;

@@ -1,0 +1,91 @@
+//! What must be known about a function's instructions to put a probe among them safely.
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, Register};
+
+/// A function's bytes, and their address as linked.
+#[derive(Clone, Copy)]
+pub struct Code<'a> {
+    pub bytes: &'a [u8],
+    pub address: u64,
+}
+
+/// The ways out of a function.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Exits {
+    pub returns: Vec<u64>,
+    /// Where its jumps to other code lead. `None` for a computed jump.
+    pub jumps: Vec<Option<u64>>,
+}
+
+impl Code<'_> {
+    fn instructions(&self) -> impl Iterator<Item = Instruction> {
+        Decoder::with_ip(64, self.bytes, self.address, DecoderOptions::NONE).into_iter()
+    }
+
+    pub fn has_instruction_at(&self, address: u64) -> bool {
+        let mut valid = self.instructions().take_while(|found| !found.is_invalid());
+        valid.any(|found| found.ip() == address)
+    }
+
+    /// `None` if some bytes are not instructions, so that those after them cannot be trusted.
+    pub fn exits(&self) -> Option<Exits> {
+        let mut exits = Exits::default();
+        let is_inside = |target: u64| target.wrapping_sub(self.address) < self.bytes.len() as u64;
+        for found in self.instructions() {
+            match found.flow_control() {
+                _ if found.is_invalid() => return None,
+                FlowControl::Return => exits.returns.push(found.ip()),
+                FlowControl::IndirectBranch => exits.jumps.push(None),
+                FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch
+                    if !is_inside(found.near_branch_target()) =>
+                {
+                    exits.jumps.push(Some(found.near_branch_target()));
+                }
+                _ => {}
+            }
+        }
+        Some(exits)
+    }
+
+    /// A Go function starts by checking that its stack has room, and starts again if it had to
+    /// grow or to yield. This is the first instruction that runs just once for each call; the
+    /// arguments and the stack pointer are still as they were.
+    pub fn after_go_stack_check(&self) -> u64 {
+        let mut compared = false;
+        for found in self.instructions().take(8) {
+            let is_scratch = matches!(found.op0_register(), Register::R12 | Register::R14);
+            match found.mnemonic() {
+                Mnemonic::Jbe if compared => return found.next_ip(),
+                // The goroutine is in r14.
+                Mnemonic::Cmp if found.memory_base() == Register::R14 => compared = true,
+                Mnemonic::Lea | Mnemonic::Mov | Mnemonic::Sub if is_scratch => {}
+                Mnemonic::Jb | Mnemonic::Nop => {}
+                _ => break,
+            }
+        }
+        self.address
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `cmp 16(%r14), %rsp; jbe 6 on; mov $0xc3c3, %eax; ret; jmp 0x100 on`
+    const CODE: Code<'_> = Code {
+        bytes: b"\x49\x3b\x66\x10\x76\x06\xb8\xc3\xc3\0\0\xc3\xe9\0\x01\0\0",
+        address: 0x1000,
+    };
+
+    #[test]
+    fn an_operand_is_not_an_instruction() {
+        assert!(CODE.has_instruction_at(0x1006) && !CODE.has_instruction_at(0x1007));
+        let (returns, jumps) = (vec![0x100b], vec![Some(0x1111)]);
+        assert_eq!(CODE.exits(), Some(Exits { returns, jumps }));
+    }
+
+    #[test]
+    fn finds_the_end_of_a_stack_check() {
+        assert_eq!(CODE.after_go_stack_check(), 0x1006);
+    }
+}
