@@ -56,6 +56,11 @@ pub trait Host {
         Ok(Arc::default())
     }
 
+    /// Asked when a script uses `args` at a point whose signature [`Signature::is_partial`].
+    fn full_signature(&self, point: &ProbePoint) -> Result<Arc<Signature>, String> {
+        self.signature(point)
+    }
+
     /// The register that `reg(name)` reads. `ip` and `sp` are known on every architecture.
     fn register(&self, _name: &str) -> Option<Register> {
         None

@@ -155,6 +155,8 @@ pub struct Signature {
     pub first_on_stack: Option<Location>,
     /// The fields of `args`; for an iterator, of `ctx`. `None` where there is no `args`.
     pub named: Option<Vec<Parameter>>,
+    /// `named` takes long to find, so only [`crate::host::Host::full_signature`] has it.
+    pub is_partial: bool,
     /// `retval`.
     pub result: Option<Parameter>,
 }

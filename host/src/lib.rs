@@ -106,6 +106,14 @@ impl Host for Machine {
         }
     }
 
+    fn full_signature(&self, point: &ProbePoint) -> Result<Arc<Signature>, String> {
+        Ok(Arc::new(Signature {
+            named: Some(providers::uprobe::parameters(self, point)?),
+            is_partial: false,
+            ..Signature::clone(&*self.signature(point)?)
+        }))
+    }
+
     fn take_warnings(&self) -> Vec<String> {
         self.warnings.take()
     }

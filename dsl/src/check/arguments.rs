@@ -43,6 +43,9 @@ impl Checker<'_> {
     }
 
     fn named_parameters(&self) -> Result<Vec<Parameter>> {
+        if self.signature()?.is_partial {
+            return Err(Stop::Split);
+        }
         let point = &self.point()?.name;
         let hint = "Use arg0, arg1 and so on. A uprobe has args only if its file has debug info."
             .to_owned();

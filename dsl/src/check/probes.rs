@@ -214,7 +214,10 @@ impl Checker<'_> {
     fn split(&self, unit: &Unit, units: &mut Units) -> Vec<Unit> {
         let mut groups: Vec<(_, Vec<ProbePoint>)> = Vec::new();
         for point in unit.points.iter() {
-            let signature = self.host.signature(point);
+            let signature = match unit.signature {
+                None => self.host.signature(point),
+                Some(_) => self.host.full_signature(point),
+            };
             match groups.iter_mut().find(|(own, _)| *own == signature) {
                 Some((_, points)) => points.push(point.clone()),
                 None => groups.push((signature, vec![point.clone()])),

@@ -41,7 +41,7 @@ pub fn owner(key: u64) -> usize {
 impl DebugInfo {
     fn key(&self, id: Id) -> Option<u64> {
         let fits = self.owner < 1 << 15 && id.unit < 1 << 20 && id.offset < 1 << 28;
-        fits.then(|| (1 << 63 | self.owner << 48 | id.unit << 28 | id.offset) as u64)
+        fits.then_some((1 << 63 | self.owner << 48 | id.unit << 28 | id.offset) as u64)
     }
 
     pub fn complete(&self, key: u64, name: &str) -> Option<Type> {

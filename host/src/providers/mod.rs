@@ -8,7 +8,7 @@ mod raw_tracepoint;
 mod timer;
 mod tracepoint;
 mod tracer;
-mod uprobe;
+pub mod uprobe;
 mod usdt;
 mod watchpoint;
 

@@ -353,26 +353,34 @@ fn go_function<'a>(binary: &'a Binary, site: &UserSite) -> Option<&'a Function> 
 }
 
 fn signature(machine: &Machine, point: &ProbePoint) -> std::result::Result<Signature, String> {
-    let native = convention::at_entry(arch::ARGUMENTS, Space::User);
-    let (Target::User(site), Some(binary)) = (&point.target, machine.binaries.of(point)) else {
-        return Ok(native);
+    let binary = machine.binaries.of(point);
+    let go = match (&point.target, &binary) {
+        (Target::User(site), Some(binary)) => {
+            go_function(binary, site).map(|function| (binary, function))
+        }
+        _ => None,
     };
-    let Some(function) = go_function(&binary, site) else {
-        return Ok(native);
+    let registers = if go.is_some() {
+        arch::GO_ARGUMENTS
+    } else {
+        arch::ARGUMENTS
     };
-    // Go passes arguments in registers from 1.17, which added this function, but not to assembly.
-    if !function.name.ends_with(".abi0")
-        && binary
-            .go()
-            .is_some_and(|table| table.functions().any(|f| f.name() == b"runtime.spillArgs"))
+    let mut signature = convention::at_entry(registers, Space::User);
+    // Go passes arguments in registers from 1.17, which added `spillArgs`, but not to assembly.
+    if let Some((binary, function)) = go
+        && (function.name.ends_with(".abi0")
+            || ["runtime.spillArgs", "runtime.spillArgs.abi0"]
+                .iter()
+                .all(|name| binary.functions_named(name).is_empty()))
     {
-        return Ok(convention::at_entry(arch::GO_ARGUMENTS, Space::User));
+        for (parameter, index) in signature.positional.iter_mut().zip(0..) {
+            parameter.location = convention::on_stack(8 * index, Space::User);
+        }
     }
-    let mut signature = convention::at_entry(arch::GO_ARGUMENTS, Space::User);
-    for (parameter, index) in signature.positional.iter_mut().zip(0..) {
-        parameter.location = convention::on_stack(8 * index, Space::User);
-    }
-    Ok(signature)
+    Ok(Signature {
+        is_partial: true,
+        ..signature
+    })
 }
 
 /// The fields of `args`.
