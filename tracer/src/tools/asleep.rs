@@ -4,12 +4,14 @@ use std::collections::HashMap;
 use std::fs;
 
 use anyhow::Result;
-use sonde_dsl::engine::{Cell, Engine};
+use sonde_dsl::engine::{Cell, Engine, Row};
 use sonde_dsl::ir::AfterRead;
 use sonde_dsl::record::Record;
 use sonde_report::profile::Kind;
-use sonde_report::profile::rows::{Field, NamedFrame, StackRow};
+use sonde_report::profile::rows::{Field, NamedFrame, StackRow, name_frames};
 use sonde_report::script::Values;
+use sonde_stacks::unwind::Registers;
+use sonde_stacks::{Processes, Unwinder};
 
 use super::stacks::map_named;
 
@@ -20,23 +22,70 @@ const MAP: &str = "@asleep";
 #[derive(Default)]
 pub struct Asleep(HashMap<u64, (Vec<NamedFrame>, Vec<NamedFrame>)>);
 
-impl Asleep {
-    pub fn look(engine: &mut dyn Engine, values: &mut Values) -> Result<Self> {
-        let mut asleep = Self::default();
-        let Some((id, _)) = map_named(values.program, MAP) else {
-            return Ok(asleep);
-        };
-        for row in engine.read_map(id, AfterRead::Keep)? {
-            let Cell::Leaves(value) = &row.cell else {
-                continue;
-            };
-            let (tid, value) = (Record(&row.key).word(), &mut Record(value));
-            let (pid, _frame_pointer) = (value.word(), value.word());
-            let read = |file| fs::read_to_string(format!("/proc/{pid}/task/{tid}/{file}"));
-            let kernel = kernel_frames(&read("stack").unwrap_or_default());
-            asleep.0.insert(tid, (Vec::new(), kernel));
+struct Thread {
+    pid: u32,
+    tid: u64,
+    frame_pointer: u64,
+}
+
+impl Thread {
+    fn read(&self, file: &str) -> String {
+        let Self { pid, tid, .. } = self;
+        fs::read_to_string(format!("/proc/{pid}/task/{tid}/{file}")).unwrap_or_default()
+    }
+
+    /// The user stack, given the text of the thread's `syscall` file, which ends in its stack
+    /// pointer and its instruction pointer. `None` if it has moved on since.
+    fn unwind(&self, syscall: &str, unwinder: &mut Unwinder) -> Option<Vec<u8>> {
+        let number = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
+        let mut words = syscall.split_whitespace().rev().map(number);
+        let (ip, sp) = (words.next()??, words.next()??);
+        if ip == 0 {
+            // A kernel thread.
+            return Some(Vec::new());
         }
-        Ok(asleep)
+        let registers = Registers::new(ip, sp, Some(self.frame_pointer));
+        let trace = unwinder.unwind_sleeping(self.pid, &registers).ok()?;
+        (self.read("syscall") == syscall).then(|| trace.encode())
+    }
+}
+
+impl Asleep {
+    pub fn look(
+        engine: &mut dyn Engine,
+        values: &mut Values,
+        processes: &Processes,
+    ) -> Result<Self> {
+        let Some((id, _)) = map_named(values.program, MAP) else {
+            return Ok(Self::default());
+        };
+        // The threads may wake at any time, so the steps go from the quickest to the slowest.
+        let mut seen = Vec::new();
+        for Row { key, cell } in engine.read_map(id, AfterRead::Keep)? {
+            if let Cell::Leaves(value) = cell {
+                let value = &mut Record(&value);
+                let thread = Thread {
+                    tid: Record(&key).word(),
+                    pid: value.word() as u32,
+                    frame_pointer: value.word(),
+                };
+                seen.push((thread.read("syscall"), thread.read("stack"), thread));
+            }
+        }
+        let mut unwinder = Unwinder::new(processes.clone());
+        let unwound = seen
+            .iter()
+            .map(|(syscall, _, thread)| thread.unwind(syscall, &mut unwinder));
+        let unwound = Vec::from_iter(unwound);
+
+        let named = seen.iter().zip(unwound).map(|((_, kernel, thread), leaf)| {
+            let user = match leaf {
+                Some(leaf) => name_frames(values, true, &leaf),
+                None => vec![NamedFrame::marker("[lost]")],
+            };
+            (thread.tid, (user, kernel_frames(kernel)))
+        });
+        Ok(Self(named.collect()))
     }
 
     /// Gives its stacks to a row that has none.

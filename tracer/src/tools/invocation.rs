@@ -5,6 +5,7 @@ use sonde_dsl::source::Source;
 use sonde_report::profile::rows::expand;
 use sonde_report::profile::{Profile, printable};
 use sonde_report::script::OutputFormat;
+use sonde_stacks::Processes;
 
 use super::flags::Flags;
 use super::header::Header;
@@ -17,6 +18,7 @@ pub struct Invocation {
     tool: Tool,
     header: Header,
     pub flags: Flags,
+    pub processes: Processes,
     target: Target,
 }
 
@@ -29,6 +31,7 @@ impl Invocation {
         }
         Ok(Self {
             target: Target::new(&flags)?,
+            processes: Processes::default(),
             tool,
             header,
             flags,
@@ -66,6 +69,7 @@ impl Invocation {
             duration: self.flags.seconds("duration"),
             // Probes in a process's own code are best set in that process alone.
             script_picks_processes: pid.is_none() || self.flags.pattern.is_none(),
+            processes: self.processes.clone(),
             ..Settings::default()
         }
     }

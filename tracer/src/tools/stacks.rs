@@ -194,7 +194,7 @@ impl Sink for Stacks<'_> {
 
     fn tick(&mut self, engine: &mut dyn Engine, values: &mut Values) -> Result<ControlFlow<()>> {
         if self.asleep.is_none() {
-            self.asleep = Some(Asleep::look(engine, values)?);
+            self.asleep = Some(Asleep::look(engine, values, &self.invocation.processes)?);
             return Ok(ControlFlow::Continue(()));
         }
         if let Some((id, map)) = map_named(values.program, MAP) {
