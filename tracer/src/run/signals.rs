@@ -6,8 +6,8 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
@@ -20,6 +20,7 @@ const ECHO_MILLISECONDS: u64 = 500;
 static STOP_REQUESTED_AT: AtomicU64 = AtomicU64::new(0);
 /// Bit `n - 1` is signal `n`.
 static PENDING: AtomicU64 = AtomicU64::new(0);
+static IS_WOKEN: AtomicBool = AtomicBool::new(false);
 static WAKER: OnceLock<OwnedFd> = OnceLock::new();
 
 #[derive(Clone, Copy)]
@@ -42,11 +43,11 @@ impl Signals {
 
     #[inline]
     pub fn stop_is_requested(self) -> bool {
-        STOP_REQUESTED_AT.load(Relaxed) != 0
+        STOP_REQUESTED_AT.load(SeqCst) != 0
     }
 
     pub fn time_since_stop(self) -> Option<Duration> {
-        let since = || milliseconds().saturating_sub(STOP_REQUESTED_AT.load(Relaxed));
+        let since = || milliseconds().saturating_sub(STOP_REQUESTED_AT.load(SeqCst));
         self.stop_is_requested()
             .then(|| Duration::from_millis(since()))
     }
@@ -58,8 +59,11 @@ impl Signals {
 
     /// The other signals that have come since the last call.
     pub fn take(self) -> impl Iterator<Item = i32> {
-        let _ = rustix::io::read(self.0, &mut [0; 8]);
-        let pending = PENDING.swap(0, Relaxed);
+        // A script may trace reads, so one for each turn of the loop would feed it for ever.
+        if IS_WOKEN.swap(false, SeqCst) {
+            let _ = rustix::io::read(self.0, &mut [0; 8]);
+        }
+        let pending = PENDING.swap(0, SeqCst);
         (1..=64).filter(move |signal| pending >> (signal - 1) & 1 == 1)
     }
 }
@@ -83,11 +87,12 @@ fn install(signal: i32, handler: extern "C" fn(i32)) -> io::Result<()> {
 fn wake() {
     if let Some(waker) = WAKER.get() {
         let _ = rustix::io::write(waker, &1u64.to_ne_bytes());
+        IS_WOKEN.store(true, SeqCst);
     }
 }
 
 extern "C" fn note(signal: i32) {
-    PENDING.fetch_or(1 << (signal - 1), Relaxed);
+    PENDING.fetch_or(1 << (signal - 1), SeqCst);
     wake();
 }
 
@@ -99,7 +104,7 @@ fn milliseconds() -> u64 {
 
 extern "C" fn request_stop(signal: i32) {
     let now = milliseconds();
-    match STOP_REQUESTED_AT.compare_exchange(0, now, Relaxed, Relaxed) {
+    match STOP_REQUESTED_AT.compare_exchange(0, now, SeqCst, SeqCst) {
         // SAFETY: both calls are async-signal-safe. The kernel detaches the probes as we die.
         Err(first) if now.saturating_sub(first) > ECHO_MILLISECONDS => unsafe {
             libc::signal(signal, libc::SIG_DFL);
