@@ -5,8 +5,9 @@ use std::fs;
 
 use anyhow::Result;
 use sonde_dsl::engine::{Cell, Engine, Row};
-use sonde_dsl::ir::AfterRead;
+use sonde_dsl::ir::{AfterRead, Program};
 use sonde_dsl::record::Record;
+use sonde_report::names::StackEnd;
 use sonde_report::profile::Kind;
 use sonde_report::profile::rows::{Field, NamedFrame, StackRow, name_frames};
 use sonde_report::script::Values;
@@ -18,9 +19,16 @@ use super::stacks::map_named;
 /// By thread id, its pid and frame pointer. `probes/tools/lib/waits.bt` fills it.
 const MAP: &str = "@asleep";
 
-/// By thread id, the user frames and the kernel frames.
+/// By thread id.
 #[derive(Default)]
-pub struct Asleep(HashMap<u64, (Vec<NamedFrame>, Vec<NamedFrame>)>);
+pub struct Asleep(HashMap<u64, Stacks>);
+
+struct Stacks {
+    /// As a record holds it. `None` if it could not be read.
+    user: Option<Vec<u8>>,
+    /// As `/proc` shows it.
+    kernel: String,
+}
 
 struct Thread {
     pid: u32,
@@ -51,15 +59,11 @@ impl Thread {
 }
 
 impl Asleep {
-    pub fn look(
-        engine: &mut dyn Engine,
-        values: &mut Values,
-        processes: &Processes,
-    ) -> Result<Self> {
-        let Some((id, _)) = map_named(values.program, MAP) else {
+    pub fn look(engine: &mut dyn Engine, program: &Program, processes: &Processes) -> Result<Self> {
+        let Some((id, _)) = map_named(program, MAP) else {
             return Ok(Self::default());
         };
-        // The threads may wake at any time, so the steps go from the quickest to the slowest.
+        // The threads may wake at any time, so what is quick to read is read for all of them first.
         let mut seen = Vec::new();
         for Row { key, cell } in engine.read_map(id, AfterRead::Keep)? {
             if let Cell::Leaves(value) = cell {
@@ -73,23 +77,15 @@ impl Asleep {
             }
         }
         let mut unwinder = Unwinder::new(processes.clone());
-        let unwound = seen
-            .iter()
-            .map(|(syscall, _, thread)| thread.unwind(syscall, &mut unwinder));
-        let unwound = Vec::from_iter(unwound);
-
-        let named = seen.iter().zip(unwound).map(|((_, kernel, thread), leaf)| {
-            let user = match leaf {
-                Some(leaf) => name_frames(values, true, &leaf),
-                None => vec![NamedFrame::marker("[lost]")],
-            };
-            (thread.tid, (user, kernel_frames(kernel)))
+        let unwound = seen.into_iter().map(|(syscall, kernel, thread)| {
+            let user = thread.unwind(&syscall, &mut unwinder);
+            (thread.tid, Stacks { user, kernel })
         });
-        Ok(Self(named.collect()))
+        Ok(Self(unwound.collect()))
     }
 
     /// Gives its stacks to a row that has none.
-    pub fn fill_in(&self, row: &mut StackRow) {
+    pub fn fill_in(&self, row: &mut StackRow, values: &mut Values) {
         let Some(known) = row.number("tid").and_then(|tid| self.0.get(&tid)) else {
             return;
         };
@@ -103,7 +99,11 @@ impl Asleep {
         ));
         if stacks.iter().all(|(_, frames)| frames.is_empty()) {
             for (user, frames) in &mut stacks {
-                frames.clone_from(if *user { &known.0 } else { &known.1 });
+                **frames = match &known.user {
+                    _ if !*user => kernel_frames(&known.kernel),
+                    Some(leaf) => name_frames(values, true, leaf),
+                    None => Vec::from_iter(StackEnd::Lost.mark().map(NamedFrame::marker)),
+                };
             }
         }
     }

@@ -194,7 +194,11 @@ impl Sink for Stacks<'_> {
 
     fn tick(&mut self, engine: &mut dyn Engine, values: &mut Values) -> Result<ControlFlow<()>> {
         if self.asleep.is_none() {
-            self.asleep = Some(Asleep::look(engine, values, &self.invocation.processes)?);
+            self.asleep = Some(Asleep::look(
+                engine,
+                values.program,
+                &self.invocation.processes,
+            )?);
             return Ok(ControlFlow::Continue(()));
         }
         if let Some((id, map)) = map_named(values.program, MAP) {
@@ -221,7 +225,7 @@ impl Sink for Stacks<'_> {
                 continue;
             };
             if let Some(asleep) = &self.asleep {
-                asleep.fill_in(&mut row);
+                asleep.fill_in(&mut row, values);
             }
             match &mut self.view {
                 View::Listing(listing) => listing.add(&row),

@@ -45,9 +45,12 @@ impl Target {
         }
         if let Some(words) = &flags.command {
             target.name = words[0].to_string_lossy().into();
+            // Until it calls exec, the command's process is still sonde.
             target.tests.push([
-                "pid == cpid || has_key(@followed, pid(init))".into(),
-                "task_pid(task) == cpid || has_key(@followed, (uint32)task->tgid)".into(),
+                "(pid == cpid && has_called_exec(curtask)) || has_key(@followed, pid(init))".into(),
+                "(task_pid(task) == cpid && has_called_exec(task)) || \
+                 has_key(@followed, (uint32)task->tgid)"
+                    .into(),
             ]);
         }
         Ok(target)

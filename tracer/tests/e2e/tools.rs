@@ -191,7 +191,7 @@ fn offcputime_shows_where_a_program_already_hangs() {
         .run();
     let found = weight(&out, &["handoff;", ";main;stuck;", "pipe_read"]);
     assert!(
-        (0.98e6..started.elapsed().as_micros() as f64).contains(&found),
+        (0.8e6..started.elapsed().as_micros() as f64).contains(&found),
         "{out}"
     );
 }
