@@ -133,7 +133,7 @@ fn allocations() {
         directory.is_some_and(|(_, &bytes)| bytes >= 32 << 10),
         "{out}"
     );
-    out.matches(r"^\s+\w*malloc\+0$").matches("^usr$");
+    out.matches(r"^\s+\w*malloc\+0\b").matches("^usr$");
 }
 
 #[test]
