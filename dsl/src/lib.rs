@@ -14,6 +14,7 @@ pub mod host;
 pub mod ir;
 pub mod optimize;
 pub mod probe;
+pub mod random;
 pub mod record;
 pub mod source;
 pub mod types;
