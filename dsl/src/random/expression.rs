@@ -16,7 +16,10 @@ impl Writer {
         {
             return known;
         }
-        if depth > 0 && self.one_in(6) && let Some(stored) = self.stored(kind, inner) {
+        if depth > 0
+            && self.one_in(6)
+            && let Some(stored) = self.stored(kind, inner)
+        {
             return stored;
         }
         if depth > 0 && self.one_in(8) {
@@ -36,12 +39,19 @@ impl Writer {
             Kind::Text if depth > 0 => self.text(inner),
             Kind::Text if self.one_in(4) => "comm".into(),
             Kind::Text | Kind::Literal => self.literal(),
-            Kind::Buffer => format!("buf({}, ({} & 31))", self.address(inner), self.integer(inner)),
+            Kind::Buffer => format!(
+                "buf({}, ({} & 31))",
+                self.address(inner),
+                self.integer(inner)
+            ),
             Kind::Array => format!("((uint16[4])(uint64){})", self.integer(inner)),
             Kind::Struct => format!("(*(struct mixed *){})", self.address(inner)),
             Kind::Address => format!("ntop((uint32){})", self.integer(inner)),
             Kind::Tuple(parts) => {
-                let parts: Vec<_> = parts.iter().map(|part| self.expression(part, inner)).collect();
+                let parts: Vec<_> = parts
+                    .iter()
+                    .map(|part| self.expression(part, inner))
+                    .collect();
                 format!("({})", parts.join(", "))
             }
             Kind::Record(fields) => {
@@ -64,7 +74,9 @@ impl Writer {
     fn variable(&mut self, wanted: &Kind) -> Option<String> {
         let mut paths = Vec::new();
         for variable in &self.variables {
-            variable.kind.paths(wanted, variable.name.clone(), &mut paths);
+            variable
+                .kind
+                .paths(wanted, variable.name.clone(), &mut paths);
         }
         self.rng.choice(paths)
     }
@@ -73,7 +85,9 @@ impl Writer {
         let is_pure = self.is_pure;
         let map = self.map_where(|map| map.is_read && !is_pure)?;
         let mut paths = Vec::new();
-        self.maps[map].readable()?.paths(wanted, String::new(), &mut paths);
+        self.maps[map]
+            .readable()?
+            .paths(wanted, String::new(), &mut paths);
         let path = self.rng.choice(paths)?;
         Some(self.entry(map, depth) + &path)
     }
@@ -89,7 +103,9 @@ impl Writer {
             6 => format!("(-{})", self.rng.u8(1..10)),
             7 => format!("{:#x}", self.rng.u64(..) >> self.rng.u8(..64)),
             8 => format!("(({})($r >> {}))", self.pick(&INTEGERS), self.rng.u8(..64)),
-            _ => self.pick(&["pid", "tid", "0xffffffffffffffff", "1000"]).into(),
+            _ => self
+                .pick(&["pid", "tid", "0xffffffffffffffff", "1000"])
+                .into(),
         }
     }
 
@@ -100,9 +116,21 @@ impl Writer {
                 let operator = self.pick(&["+", "+", "-", "*", "&", "|", "^"]);
                 format!("({left} {operator} {})", self.integer(depth))
             }
-            7 | 8 => format!("({left} {} {})", self.pick(&["/", "%"]), self.divisor(depth)),
-            9 => format!("({left} {} {})", self.pick(&["<<", ">>"]), self.rng.u8(..64)),
-            10 => format!("({left} {} ({} & 127))", self.pick(&["<<", ">>"]), self.integer(depth)),
+            7 | 8 => format!(
+                "({left} {} {})",
+                self.pick(&["/", "%"]),
+                self.divisor(depth)
+            ),
+            9 => format!(
+                "({left} {} {})",
+                self.pick(&["<<", ">>"]),
+                self.rng.u8(..64)
+            ),
+            10 => format!(
+                "({left} {} ({} & 127))",
+                self.pick(&["<<", ">>"]),
+                self.integer(depth)
+            ),
             11 | 12 => format!("(({}){left})", self.pick(&INTEGERS)),
             13 => format!("({}{left})", self.pick(&["-", "~"])),
             14 => format!("bswap(({}){left})", self.pick(&INTEGERS)),
@@ -116,7 +144,9 @@ impl Writer {
     /// Never the literal 0, which is refused.
     pub(super) fn divisor(&mut self, depth: u32) -> String {
         match self.rng.bool() {
-            true => self.pick(&["1", "2", "3", "8", "1000", "(-1)", "(-7)", "4294967296"]).into(),
+            true => self
+                .pick(&["1", "2", "3", "8", "1000", "(-1)", "(-7)", "4294967296"])
+                .into(),
             false => format!("(({}){})", self.pick(&INTEGERS), self.integer(depth)),
         }
     }
@@ -134,7 +164,10 @@ impl Writer {
             }
             _ => self.assignable(|kind| *kind == INT)?.name,
         };
-        Some(self.pick(&["(_++)", "(_--)", "(++_)", "(--_)"]).replace('_', &target))
+        Some(
+            self.pick(&["(_++)", "(_--)", "(++_)", "(--_)"])
+                .replace('_', &target),
+        )
     }
 
     /// An integer that comes from bytes.
@@ -145,9 +178,16 @@ impl Writer {
             1 => format!("strstr({text}, {})", self.expression(&Kind::Text, depth)),
             2 => {
                 let other = self.expression(&Kind::Text, depth);
-                format!("strncmp({text}, {other}, ((uint64){} & 31))", self.integer(depth))
+                format!(
+                    "strncmp({text}, {other}, ((uint64){} & 31))",
+                    self.integer(depth)
+                )
             }
-            3 => format!("{}[(($r ^ (uint64){}) % 5)]", self.expression(&Kind::Array, depth), self.integer(depth)),
+            3 => format!(
+                "{}[(($r ^ (uint64){}) % 5)]",
+                self.expression(&Kind::Array, depth),
+                self.integer(depth)
+            ),
             4 => format!("(*({} *){})", self.pick(&INTEGERS), self.address(depth)),
             _ => {
                 let field = self.pick(&["a", "b", "c", "d", "e", "pair[1]", "name[($r & 3)]"]);
@@ -160,8 +200,12 @@ impl Writer {
         let choice = self.rng.u8(..12);
         let map = match choice {
             _ if self.is_pure => None,
-            0 => self.map_where(|map| map.is_read && map.key != Key::None).map(|map| ("has_key", map)),
-            1 => self.map_where(|map| map.is_deleted_from).map(|map| ("delete", map)),
+            0 => self
+                .map_where(|map| map.is_read && map.key != Key::None)
+                .map(|map| ("has_key", map)),
+            1 => self
+                .map_where(|map| map.is_deleted_from)
+                .map(|map| ("delete", map)),
             _ => None,
         };
         if let Some((function, map)) = map {
@@ -174,7 +218,11 @@ impl Writer {
             6..9 => (self.kind(1), self.pick(&["==", "!="])),
             _ => (INT, self.pick(&["<", "<=", ">", ">="])),
         };
-        format!("({} {operator} {})", self.expression(&kind, depth), self.expression(&kind, depth))
+        format!(
+            "({} {operator} {})",
+            self.expression(&kind, depth),
+            self.expression(&kind, depth)
+        )
     }
 
     fn text(&mut self, depth: u32) -> String {
@@ -182,7 +230,11 @@ impl Writer {
         match self.rng.u8(..7) {
             0 => format!("str({})", self.address(depth)),
             1 => format!("str({}, {size})", self.address(depth)),
-            2 => format!("str({}, ((uint64){} & 63))", self.address(depth), self.integer(depth)),
+            2 => format!(
+                "str({}, ((uint64){} & 63))",
+                self.address(depth),
+                self.integer(depth)
+            ),
             // With no cut, a variable that is added to itself would have no size.
             3 | 4 => {
                 let [first, second] = [(); 2].map(|()| self.expression(&Kind::Text, depth));
@@ -196,7 +248,9 @@ impl Writer {
     /// Of few letters, so that strings are often equal or hold each other.
     fn literal(&mut self) -> String {
         let length = self.pick(&[0, 1, 1, 2, 2, 3, 7, 8, 9, 15, 16, 24, 70]);
-        let letters: String = (0..length).map(|_| self.pick(&['a', 'a', 'a', 'b'])).collect();
+        let letters: String = (0..length)
+            .map(|_| self.pick(&['a', 'a', 'a', 'b']))
+            .collect();
         format!("\"{letters}\"")
     }
 

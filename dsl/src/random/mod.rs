@@ -72,17 +72,21 @@ impl Writer {
     fn probe(&mut self, head: &str, index: usize, probes: usize) {
         self.block(head, |this| {
             let increment = this.rng.u64(..) | 1;
-            this.line(format!("@state = (uint64)(@state * 6364136223846793005 + {increment});"));
+            this.line(format!(
+                "@state = (uint64)(@state * 6364136223846793005 + {increment});"
+            ));
             this.line("$r = (uint64)(@state ^ (@state >> 29));");
             this.variables.push(Variable::fixed("$r", Kind::Int(None)));
             let most = this.pick(&[3, 6, 6, 20]);
             for _ in 0..this.rng.usize(1..most) {
                 this.declaration();
             }
-            // Every map needs an assignment.
+            // Every map needs an assignment that does not wait for another map's type.
+            this.is_pure = true;
             for map in (index..this.maps.len()).step_by(probes) {
                 this.store(map);
             }
+            this.is_pure = false;
             this.statements(3, 10);
             for variable in this.variables.clone() {
                 if this.rng.bool() {

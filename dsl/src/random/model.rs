@@ -5,7 +5,9 @@ use super::Writer;
 pub const PREAMBLE: &str = "struct mixed { char a; unsigned short b; int c : 5; unsigned d : 19; \
     long e; char name[6]; short pair[2]; }\n";
 
-pub const INTEGERS: [&str; 8] = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"];
+pub const INTEGERS: [&str; 8] = [
+    "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64",
+];
 
 /// Types that mix with each other.
 #[derive(Debug, Clone, PartialEq)]
@@ -30,13 +32,20 @@ pub enum Kind {
 impl Kind {
     /// Whether a value of `other` may stand where this is wanted.
     pub fn accepts(&self, other: &Kind) -> bool {
-        matches!((self, other), (Kind::Int(None), Kind::Int(_)) | (Kind::Text, Kind::Literal)) || self == other
+        matches!(
+            (self, other),
+            (Kind::Int(None), Kind::Int(_)) | (Kind::Text, Kind::Literal)
+        ) || self == other
     }
 
     /// Adds the suffix that leads to each part that `wanted` accepts.
     pub fn paths(&self, wanted: &Kind, prefix: String, paths: &mut Vec<String>) {
         if let Kind::Tuple(parts) | Kind::Record(parts) = self {
-            let letter = if matches!(self, Kind::Record(_)) { "f" } else { "" };
+            let letter = if matches!(self, Kind::Record(_)) {
+                "f"
+            } else {
+                ""
+            };
             for (index, part) in parts.iter().enumerate() {
                 part.paths(wanted, format!("{prefix}.{letter}{index}"), paths);
             }
@@ -120,7 +129,11 @@ const AGGREGATIONS: [(&str, bool); 12] = [
 
 impl Writer {
     pub(super) fn kind(&mut self, depth: u32) -> Kind {
-        let parts = |this: &mut Self| (0..this.rng.u8(2..5)).map(|_| this.kind(depth - 1)).collect();
+        let parts = |this: &mut Self| {
+            (0..this.rng.u8(2..5))
+                .map(|_| this.kind(depth - 1))
+                .collect()
+        };
         match self.rng.u8(..22) {
             0..4 => Kind::Int(Some(self.pick(&INTEGERS))),
             4 => Kind::Bool,
@@ -128,7 +141,9 @@ impl Writer {
             7 if depth > 0 => Kind::Record(parts(self)),
             8 => Kind::Literal,
             9..13 if self.uses_bytes => Kind::Text,
-            13..16 if self.uses_bytes => self.pick(&[Kind::Buffer, Kind::Array, Kind::Struct, Kind::Address]),
+            13..16 if self.uses_bytes => {
+                self.pick(&[Kind::Buffer, Kind::Array, Kind::Struct, Kind::Address])
+            }
             _ => Kind::Int(None),
         }
     }
@@ -167,7 +182,9 @@ impl Writer {
 
     /// The index of a map that suits.
     pub(super) fn map_where(&mut self, suits: impl Fn(&Map) -> bool) -> Option<usize> {
-        let suiting: Vec<_> = (0..self.maps.len()).filter(|&map| suits(&self.maps[map])).collect();
+        let suiting: Vec<_> = (0..self.maps.len())
+            .filter(|&map| suits(&self.maps[map]))
+            .collect();
         self.rng.choice(suiting)
     }
 
@@ -176,19 +193,23 @@ impl Writer {
         match self.maps[map].key.clone() {
             Key::None => None,
             Key::Thread => Some("tid".into()),
-            Key::Of(Kind::Int(None)) if self.rng.bool() => Some(format!("({} & 3)", self.integer(depth))),
+            Key::Of(Kind::Int(None)) if self.rng.bool() => {
+                Some(format!("({} & 3)", self.integer(depth)))
+            }
             Key::Of(kind) => Some(self.expression(&kind, depth)),
         }
     }
 
     pub(super) fn entry(&mut self, map: usize, depth: u32) -> String {
         let name = self.maps[map].name.clone();
-        self.key(map, depth).map_or(name.clone(), |key| format!("{name}[{key}]"))
+        self.key(map, depth)
+            .map_or(name.clone(), |key| format!("{name}[{key}]"))
     }
 
     /// The arguments of `delete` and `has_key`.
     pub(super) fn map_and_key(&mut self, map: usize, depth: u32) -> String {
         let name = self.maps[map].name.clone();
-        self.key(map, depth).map_or(name.clone(), |key| format!("{name}, {key}"))
+        self.key(map, depth)
+            .map_or(name.clone(), |key| format!("{name}, {key}"))
     }
 }

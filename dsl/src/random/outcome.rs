@@ -29,25 +29,38 @@ pub fn outcome<E: Engine>(
     }
     let mut faults = BTreeMap::new();
     // How often memory is read is up to the optimiser.
-    for fault in engine.faults().iter().filter(|fault| fault.cause != Cause::ReadFailed) {
+    for fault in engine
+        .faults()
+        .iter()
+        .filter(|fault| fault.cause != Cause::ReadFailed)
+    {
         *faults.entry(fault.cause).or_insert(0) += fault.count;
     }
-    lines.extend(faults.iter().map(|(cause, count)| format!("{count} {cause:?}")));
+    lines.extend(
+        faults
+            .iter()
+            .map(|(cause, count)| format!("{count} {cause:?}")),
+    );
     Ok(lines)
 }
 
 /// Describes the first line that differs.
 pub fn difference(expected: &[String], found: &[String]) -> Option<String> {
     let at = (0..expected.len().max(found.len())).find(|&at| expected.get(at) != found.get(at))?;
-    let [expected, found] = [expected, found].map(|lines| lines.get(at).map_or("nothing", |line| line));
-    Some(format!("result {at} differs\n  expected: {expected}\n  found:    {found}"))
+    let [expected, found] =
+        [expected, found].map(|lines| lines.get(at).map_or("nothing", |line| line));
+    Some(format!(
+        "result {at} differs\n  expected: {expected}\n  found:    {found}"
+    ))
 }
 
 fn take_events(program: &Program, engine: &mut impl Engine, lines: &mut Vec<String>) -> Result<()> {
     while let Some((event, record)) = engine.next_event() {
         let event = &program.events[event.index()];
         match event.action {
-            Action::PrintMap(map, after) => lines.extend(rows(program, map, engine.read_map(map, after)?)),
+            Action::PrintMap(map, after) => {
+                lines.extend(rows(program, map, engine.read_map(map, after)?))
+            }
             Action::Clear(map) => drop(engine.read_map(map, AfterRead::Clear)?),
             Action::Zero(map) => drop(engine.read_map(map, AfterRead::Zero)?),
             _ => {
@@ -68,7 +81,11 @@ fn rows(program: &Program, map: MapId, rows: Vec<Row>) -> Vec<String> {
             (Cell::Leaves(record), Storage::Leaves(shapes)) => leaves(shapes, Record(&record)),
             (cell, _) => format!("{cell:?}"),
         };
-        format!("{}[{}]: {value}", map.name, leaves(&key_shapes, Record(&key)))
+        format!(
+            "{}[{}]: {value}",
+            map.name,
+            leaves(&key_shapes, Record(&key))
+        )
     };
     let mut lines: Vec<_> = rows.into_iter().map(line).collect();
     lines.sort_unstable();

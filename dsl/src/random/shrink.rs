@@ -15,7 +15,10 @@ pub fn shrink(script: &str, mut fails: impl FnMut(&str) -> bool) -> String {
                 let edited = |(range, text): (Range<usize>, String)| {
                     format!("{}{text}{}", &script[..range.start], &script[range.end..])
                 };
-                let shorter = candidates.into_iter().map(edited).filter(|text| text.len() < script.len());
+                let shorter = candidates
+                    .into_iter()
+                    .map(edited)
+                    .filter(|text| text.len() < script.len());
                 if let Some(smaller) = shorter.into_iter().find(|text| fails(text)) {
                     script = smaller;
                 }
@@ -32,7 +35,9 @@ type Edits = Option<(usize, Vec<(Range<usize>, String)>)>;
 
 /// For the last line that starts before `before`: drop it with its block, or keep only the block.
 fn statement_edits(script: &str, before: usize) -> Edits {
-    let start = script[..before.checked_sub(1)?].rfind('\n').map_or(0, |at| at + 1);
+    let start = script[..before.checked_sub(1)?]
+        .rfind('\n')
+        .map_or(0, |at| at + 1);
     let line = script[start..].split_inclusive('\n').next()?;
     let line_end = start + line.len();
     let edits = match line.trim() {
@@ -52,7 +57,9 @@ fn statement_edits(script: &str, before: usize) -> Edits {
 fn group_edits(script: &str, before: usize) -> Edits {
     let open = script[..before].rfind('(')?;
     let close = closer(script, open)?;
-    let start = script[..open].trim_end_matches(|c: char| c.is_alphanumeric() || c == '_').len();
+    let start = script[..open]
+        .trim_end_matches(|c: char| c.is_alphanumeric() || c == '_')
+        .len();
     let mut texts: Vec<String> = ["1", "$r", "\"a\"", "comm"].map(String::from).into();
     let mut rest = open + 1;
     while let Some(inner) = script[rest..close].find('(') {
@@ -60,7 +67,13 @@ fn group_edits(script: &str, before: usize) -> Edits {
         texts.push(script[rest + inner..end].into());
         rest = end;
     }
-    Some((start, texts.into_iter().map(|text| (start..close + 1, text)).collect()))
+    Some((
+        start,
+        texts
+            .into_iter()
+            .map(|text| (start..close + 1, text))
+            .collect(),
+    ))
 }
 
 /// The bracket that closes the one at `open`. These scripts have none inside strings.

@@ -45,7 +45,9 @@ impl Writer {
 
     pub(super) fn assignable(&mut self, suits: impl Fn(&Kind) -> bool) -> Option<Variable> {
         let all = self.variables.iter();
-        let suiting: Vec<_> = all.filter(|each| each.can_assign && suits(&each.kind)).collect();
+        let suiting: Vec<_> = all
+            .filter(|each| each.can_assign && suits(&each.kind))
+            .collect();
         self.rng.choice(suiting).cloned()
     }
 
@@ -58,9 +60,17 @@ impl Writer {
     fn assign(&mut self, target: &str, kind: &Kind) {
         let value = self.any(kind);
         let line = match self.rng.u8(..6) {
-            0 if *kind == INT => format!("{target} {}= {value};", self.pick(&["+", "-", "*", "&", "|", "^"])),
-            1 if *kind == INT => format!("{target} {}= {};", self.pick(&["/", "%"]), self.divisor(1)),
-            2 if *kind == INT => format!("{target} = {target} {} {value};", self.pick(&["+", "-", "|", "^"])),
+            0 if *kind == INT => format!(
+                "{target} {}= {value};",
+                self.pick(&["+", "-", "*", "&", "|", "^"])
+            ),
+            1 if *kind == INT => {
+                format!("{target} {}= {};", self.pick(&["/", "%"]), self.divisor(1))
+            }
+            2 if *kind == INT => format!(
+                "{target} = {target} {} {value};",
+                self.pick(&["+", "-", "|", "^"])
+            ),
             _ => format!("{target} = {value};"),
         };
         self.line(line);
@@ -89,7 +99,10 @@ impl Writer {
             return;
         };
         let name = self.maps[map].name.clone();
-        let (print, reset) = (format!("print({name});"), format!("{}({name});", self.pick(&["clear", "zero"])));
+        let (print, reset) = (
+            format!("print({name});"),
+            format!("{}({name});", self.pick(&["clear", "zero"])),
+        );
         for (line, is_last) in [(print, false), (reset, true)] {
             match self.rng.u8(..5) {
                 0 => {}
@@ -147,13 +160,17 @@ impl Writer {
                 self.line(format!("{counter} = 0;"));
                 format!("while ({counter}++ < {end})")
             }
-            _ => format!("for ({counter} : {}..{end})", self.pick(&["0", "0", "2", "(-2)", "((int64)($r & 3))"])),
+            _ => format!(
+                "for ({counter} : {}..{end})",
+                self.pick(&["0", "0", "2", "(-2)", "((int64)($r & 3))"])
+            ),
         };
         let is_real = !head.starts_with("unroll");
         let outer = std::mem::replace(&mut self.can_jump, is_real);
         self.loops += 1;
         self.block(&head, |this| {
-            this.variables.extend(is_real.then(|| Variable::fixed(&counter, INT)));
+            this.variables
+                .extend(is_real.then(|| Variable::fixed(&counter, INT)));
             this.statements(depth, 4);
         });
         self.loops -= 1;
@@ -189,7 +206,9 @@ impl Writer {
             if this.rng.bool() {
                 this.line(format!("@seen{}[{entry}] = count();", &entry[1..]));
             }
-            let tally = |other: &super::Map| other.name != listed.name && !matches!(other.content, Content::Plain(_));
+            let tally = |other: &super::Map| {
+                other.name != listed.name && !matches!(other.content, Content::Plain(_))
+            };
             if let Some(other) = this.map_where(tally) {
                 this.store(other);
             }

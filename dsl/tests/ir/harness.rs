@@ -50,7 +50,9 @@ pub fn naive(text: &str) -> Result<Program, String> {
     };
     let compiled = compile_unoptimized(Source::new("stdin", text), &options, &Machine);
     let messages = compiled.diagnostics.iter();
-    let messages = messages.map(|each| each.render(&compiled.sources)).collect();
+    let messages = messages
+        .map(|each| each.render(&compiled.sources))
+        .collect();
     compiled.program.ok_or(messages)
 }
 
@@ -62,10 +64,15 @@ pub fn optimized(program: &Program) -> Program {
 
 pub fn evaluated(program: &Program) -> Vec<String> {
     let world = Simulation {
-        inputs: [(Input::Pid, 70_000), (Input::Tid, 70_001)].into_iter().collect(),
+        inputs: [(Input::Pid, 70_000), (Input::Tid, 70_001)]
+            .into_iter()
+            .collect(),
         comm: b"aab".into(),
         ..Simulation::default()
     };
     let mut engine = Evaluator::in_world(program.clone(), world);
-    random::outcome(program, &mut engine, |engine, probe| engine.fire(probe, 1).map(drop)).unwrap()
+    random::outcome(program, &mut engine, |engine, probe| {
+        engine.fire(probe, 1).map(drop)
+    })
+    .unwrap()
 }

@@ -16,15 +16,26 @@ fn optimised_scripts_agree_with_naive_ones() {
         for seed in seeds(0..150) {
             let text = script(seed, &["t:a", "t:b"]);
             let program = naive(&text).unwrap_or_else(|messages| {
-                let gist = |messages: &str| Some(messages.split_once("ERROR")?.1.get(..20)?.to_owned());
-                let text = shrink(&text, |text| naive(text).is_err_and(|new| gist(&new) == gist(&messages)));
-                panic!("seed {seed} is refused\n{text}\n{}", naive(&text).unwrap_err())
+                let gist =
+                    |messages: &str| Some(messages.split_once("ERROR")?.1.get(..20)?.to_owned());
+                let text = shrink(&text, |text| {
+                    naive(text).is_err_and(|new| gist(&new) == gist(&messages))
+                });
+                panic!(
+                    "seed {seed} is refused\n{text}\n{}",
+                    naive(&text).unwrap_err()
+                )
             });
             if disagreement(&program).is_some() {
-                let text = shrink(&text, |text| naive(text).is_ok_and(|new| disagreement(&new).is_some()));
+                let text = shrink(&text, |text| {
+                    naive(text).is_ok_and(|new| disagreement(&new).is_some())
+                });
                 let program = naive(&text).unwrap();
                 let what = disagreement(&program).unwrap();
-                panic!("seed {seed}: {what}\n{text}\n{program}\n{}", optimized(&program));
+                panic!(
+                    "seed {seed}: {what}\n{text}\n{program}\n{}",
+                    optimized(&program)
+                );
             }
         }
     });
@@ -32,7 +43,11 @@ fn optimised_scripts_agree_with_naive_ones() {
 
 #[test]
 fn shrinking_keeps_only_what_fails() {
-    let text = "begin {\n  $a = 5;\n  if ($a) {\n    print(((7 + $a) * (9 % 4)));\n  }\n  print(2);\n}\n";
+    let text =
+        "begin {\n  $a = 5;\n  if ($a) {\n    print(((7 + $a) * (9 % 4)));\n  }\n  print(2);\n}\n";
     let small = shrink(text, |text| text.contains("9 % 4") && naive(text).is_ok());
-    assert_eq!(small.split_whitespace().collect::<String>(), "begin{(9%4);}");
+    assert_eq!(
+        small.split_whitespace().collect::<String>(),
+        "begin{(9%4);}"
+    );
 }

@@ -14,3 +14,4 @@ mod tools;
 mod primitives;
 mod printing;
 mod run_loop;
+mod random;
