@@ -72,9 +72,8 @@ impl Writer {
     fn probe(&mut self, head: &str, index: usize, probes: usize) {
         self.block(head, |this| {
             let increment = this.rng.u64(..) | 1;
-            this.line(format!(
-                "@state = (uint64)(@state * 6364136223846793005 + {increment});"
-            ));
+            this.line("@state *= 6364136223846793005;");
+            this.line(format!("@state += {increment};"));
             this.line("$r = (uint64)(@state ^ (@state >> 29));");
             this.variables.push(Variable::fixed("$r", Kind::Int(None)));
             let most = this.pick(&[3, 6, 6, 20]);
