@@ -156,10 +156,12 @@ impl Composite {
         let packed = self.attributes.packed || member.attributes.packed;
         let natural = member.ty.alignment;
         let asked = member.attributes.aligned;
+        // To GCC, the pragma stands over the attribute for a bitfield.
+        let packed = packed && (member.width.is_none() || self.most_alignment.is_none());
         let needs = limited(if packed { 1 } else { natural }.max(asked.unwrap_or(1)));
         let start = match member.width {
             None => align(free, needs),
-            Some(0) => align(free, natural),
+            Some(0) => align(free, natural.max(asked.unwrap_or(1))),
             Some(width) => {
                 let start = asked.map_or(free, |asked| align(free, limited(asked)));
                 // A bitfield stays within one unit of its type, unless it is packed.

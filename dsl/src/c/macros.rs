@@ -98,11 +98,15 @@ impl<'a> Expander<'a> {
     }
 
     pub fn expand(&mut self, tokens: Vec<Token>) -> Result<Vec<Token>> {
-        let mut out = Vec::with_capacity(tokens.len());
+        let mut out: Vec<Token> = Vec::with_capacity(tokens.len());
         // Last first.
         let mut pending: Vec<_> = tokens.into_iter().rev().map(Pending::Token).collect();
         while let Some(name) = self.next(&mut pending) {
-            let expandable = name.kind == Kind::Name && !name.frozen;
+            let is_asked_about = match &out[..] {
+                [.., last, open] if open.is("(") => last.is("defined"),
+                before => before.last().is_some_and(|last| last.is("defined")),
+            };
+            let expandable = name.kind == Kind::Name && !name.frozen && !is_asked_about;
             let Some(definition) = expandable.then(|| (self.find)(&name.text)).flatten() else {
                 out.push(name);
                 continue;

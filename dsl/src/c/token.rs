@@ -72,6 +72,7 @@ pub fn tokenize(text: &str, origin: Span) -> Result<Vec<Token>> {
             [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => (Some(Kind::Number), run(rest, b".")),
             [b'"', ..] => (Some(Kind::String), quoted(rest.as_bytes())),
             [b'\'', ..] => (Some(Kind::Character), quoted(rest.as_bytes())),
+            [b'L', b'\'', ..] => (Some(Kind::Character), 1 + quoted(&rest.as_bytes()[1..])),
             // A macro's body may name the script's variables and maps.
             [b'a'..=b'z' | b'A'..=b'Z' | b'_' | b'$' | b'@', ..] => {
                 (Some(Kind::Name), run(rest, b"$@"))

@@ -76,17 +76,18 @@ impl Writer {
             this.line(format!("@state += {increment};"));
             this.line("$r = (uint64)(@state ^ (@state >> 29));");
             this.variables.push(Variable::fixed("$r", Kind::Int(None)));
-            let most = this.pick(&[3, 6, 6, 20]);
-            for _ in 0..this.rng.usize(1..most) {
-                this.declaration();
-            }
+
             // Every map needs an assignment that does not wait for another map's type.
             this.is_pure = true;
             for map in (index..this.maps.len()).step_by(probes) {
                 this.store(map);
             }
             this.is_pure = false;
-            this.statements(3, 10);
+            let most = this.pick(&[3, 6, 6, 20]);
+            for _ in 0..this.rng.usize(1..most) {
+                this.declaration();
+            }
+            this.statements(3, 12);
             for variable in this.variables.clone() {
                 if this.rng.bool() {
                     this.line(format!("print({});", variable.name));

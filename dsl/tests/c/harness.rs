@@ -37,7 +37,13 @@ impl Host for Machine {
 
     fn find_enumerator(&self, name: &str) -> Option<Arc<Enum>> {
         let variants = vec![(name.into(), 11)];
-        (name == "__REQ_SYNC").then(|| Arc::new(Enum { name: String::new(), int: Int::U32, variants }))
+        (name == "__REQ_SYNC").then(|| {
+            Arc::new(Enum {
+                name: String::new(),
+                int: Int::U32,
+                variants,
+            })
+        })
     }
 
     fn kernel_version(&self) -> (u32, u32, u32) {
@@ -57,7 +63,8 @@ impl Host for Machine {
         let architecture = format!("/usr/include/{}-linux-gnu", std::env::consts::ARCH);
         let directories = [architecture.as_str(), "/usr/include"].into_iter();
         let mut paths = directories.map(|directory| format!("{directory}/{name}"));
-        let found = paths.find_map(|path| Some(Source::new(&path, &std::fs::read_to_string(&path).ok()?)));
+        let found =
+            paths.find_map(|path| Some(Source::new(&path, &std::fs::read_to_string(&path).ok()?)));
         found.filter(|_| self.has_system_headers)
     }
 }
@@ -65,7 +72,10 @@ impl Host for Machine {
 impl Machine {
     pub fn with_headers(headers: &[(&str, &str)]) -> Self {
         Self {
-            headers: headers.iter().map(|&(name, text)| (name.into(), text.into())).collect(),
+            headers: headers
+                .iter()
+                .map(|&(name, text)| (name.into(), text.into()))
+                .collect(),
             has_system_headers: false,
         }
     }
@@ -125,38 +135,75 @@ pub fn refuses(text: &str, message: &str) {
 
 /// The lines that a program prints, compiled by `cc` from `definitions` and the body of `main`.
 pub fn run_c(definitions: &str, body: &str) -> Vec<String> {
-    let binary = format!("{}/c-{}-{}", env!("CARGO_TARGET_TMPDIR"), std::process::id(), fastrand::u64(..));
+    let binary = format!(
+        "{}/c-{}-{}",
+        env!("CARGO_TARGET_TMPDIR"),
+        std::process::id(),
+        fastrand::u64(..)
+    );
     let mut compiler = Command::new("cc")
-        .args(["-w", "-Wno-packed-bitfield-compat", "-xc", "-", "-o", &binary])
+        .args([
+            "-w",
+            "-Wno-packed-bitfield-compat",
+            "-xc",
+            "-",
+            "-o",
+            &binary,
+        ])
         .stdin(Stdio::piped())
         .spawn()
         .expect("these tests need cc");
-    let text = format!("{definitions}\nint printf(const char *, ...);\nint main(void) {{\n{body}\n}}");
-    compiler.stdin.take().unwrap().write_all(text.as_bytes()).unwrap();
+    let text =
+        format!("{definitions}\nint printf(const char *, ...);\nint main(void) {{\n{body}\n}}");
+    compiler
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(text.as_bytes())
+        .unwrap();
     assert!(compiler.wait().unwrap().success());
     let output = Command::new(&binary).output().unwrap();
     std::fs::remove_file(binary).unwrap();
-    String::from_utf8(output.stdout).unwrap().lines().map(String::from).collect()
+    String::from_utf8(output.stdout)
+        .unwrap()
+        .lines()
+        .map(String::from)
+        .collect()
 }
 
 /// Checks the size of each type, and the place of each of its fields, against the C compiler.
 pub fn same_layouts(text: &str, definitions: &Definitions, names: &[String]) {
     let (mut body, mut ours) = (String::new(), Vec::new());
     for name in names {
-        let ty = definitions.find_type(name).unwrap_or_else(|| panic!("no {name}"));
+        let ty = definitions
+            .find_type(name)
+            .unwrap_or_else(|| panic!("no {name}"));
         body += &format!("printf(\"{name}: %zu\\n\", sizeof({name}));\n");
         ours.push(format!("{name}: {}", ty.size()));
-        let Type::Struct(definition) = ty else { continue };
+        let Type::Struct(definition) = ty else {
+            continue;
+        };
         for field in &definition.fields {
             let own = &field.name;
             body += &format!("#undef {own}\n");
             body += &match field.bits {
-                Some(_) => format!("{{ static {name} v; __builtin_memset(&v, 0, sizeof v); v.{own} = -1; bits(\"{name}.{own}\", &v, sizeof v); }}\n"),
-                None if field.ty.size() == 0 => format!("printf(\"{name}.{own}: %zu 0\\n\", 8 * __builtin_offsetof({name}, {own}));\n"),
-                None => format!("printf(\"{name}.{own}: %zu %zu\\n\", 8 * __builtin_offsetof({name}, {own}), 8 * sizeof((({name} *)0)->{own}));\n"),
+                Some(_) => format!(
+                    "{{ static {name} v; __builtin_memset(&v, 0, sizeof v); v.{own} = -1; bits(\"{name}.{own}\", &v, sizeof v); }}\n"
+                ),
+                None if field.ty.size() == 0 => format!(
+                    "printf(\"{name}.{own}: %zu 0\\n\", 8 * __builtin_offsetof({name}, {own}));\n"
+                ),
+                None => format!(
+                    "printf(\"{name}.{own}: %zu %zu\\n\", 8 * __builtin_offsetof({name}, {own}), 8 * sizeof((({name} *)0)->{own}));\n"
+                ),
             };
-            let (shift, width) = field.bits.map_or((0, field.ty.size() * 8), |bits| (bits.shift, bits.width.into()));
-            ours.push(format!("{name}.{own}: {} {width}", field.offset * 8 + u32::from(shift)));
+            let (shift, width) = field.bits.map_or((0, field.ty.size() * 8), |bits| {
+                (bits.shift, bits.width.into())
+            });
+            ours.push(format!(
+                "{name}.{own}: {} {width}",
+                field.offset * 8 + u32::from(shift)
+            ));
         }
     }
     let bits = "int printf(const char *, ...);
@@ -170,7 +217,9 @@ pub fn same_layouts(text: &str, definitions: &Definitions, names: &[String]) {
     assert_eq!(ours.len(), theirs.len());
     for (ours, theirs) in ours.iter().zip(&theirs) {
         let name = ours.split([':', '.']).next().unwrap();
-        let definition = text.lines().find(|line| line.contains(&format!("{name} {{")));
+        let definition = text
+            .lines()
+            .find(|line| line.contains(&format!("{name} {{")));
         assert_eq!(ours, theirs, "{}", definition.unwrap_or_default());
     }
 }

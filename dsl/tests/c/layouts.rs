@@ -17,7 +17,17 @@ const INTEGERS: [(&str, u32); 9] = [
     ("_Bool", 1),
 ];
 
-const OTHERS: [&str; 9] = ["float", "double", "long double", "__int128", "enum small", "enum wide", "enum tiny", "loose", "void *"];
+const OTHERS: [&str; 9] = [
+    "float",
+    "double",
+    "long double",
+    "__int128",
+    "enum small",
+    "enum wide",
+    "enum tiny",
+    "loose",
+    "void *",
+];
 
 const SHARED: &str = "enum small { A = -1 }; enum wide { B = 1L << 40 };
     enum __attribute__((packed)) tiny { C = 300 }; typedef long loose __attribute__((aligned(4)));\n";
@@ -45,7 +55,10 @@ fn members(rng: &mut Rng, earlier: &[String], fields: &mut u32, depth: u32) -> S
             8 if !earlier.is_empty() => format!("{} {name}", rng.choice(earlier).unwrap()),
             9 if depth > 0 => {
                 let keyword = rng.choice(["struct", "union"]).unwrap();
-                format!("{keyword} {{ {} }}", members(rng, earlier, fields, depth - 1))
+                format!(
+                    "{keyword} {{ {} }}",
+                    members(rng, earlier, fields, depth - 1)
+                )
             }
             10 => format!("{int} *{name}, {name}_next"),
             _ => format!("{int} {name}"),
@@ -60,11 +73,17 @@ fn random_structs_are_laid_out_as_cc_does() {
     let mut rng = Rng::with_seed(1);
     let (mut text, mut names) = (SHARED.to_owned(), Vec::new());
     for index in 0..600 {
-        let name = format!("{} s{index}", rng.choice(["struct", "struct", "union"]).unwrap());
+        let name = format!(
+            "{} s{index}",
+            rng.choice(["struct", "struct", "union"]).unwrap()
+        );
         let body = members(&mut rng, &names[..names.len().min(20)], &mut 0, 2);
         let definition = format!("{name} {{ {body}}}{};\n", attribute(&mut rng));
         text += &match rng.u8(..8) {
-            0 => format!("#pragma pack(push, {})\n{definition}#pragma pack(pop)\n", 1 << rng.u8(..4)),
+            0 => format!(
+                "#pragma pack(push, {})\n{definition}#pragma pack(pop)\n",
+                1 << rng.u8(..4)
+            ),
             _ => definition,
         };
         names.push(name);
@@ -76,26 +95,32 @@ fn fields(text: &str, name: &str) -> String {
     let Some(Type::Struct(definition)) = Machine::default().accepts(text).find_type(name) else {
         panic!("no {name}");
     };
-    let fields = definition.fields.iter().map(|field| format!("{} {}@{}", field.ty, field.name, field.offset));
+    let fields = definition
+        .fields
+        .iter()
+        .map(|field| format!("{} {}@{}", field.ty, field.name, field.offset));
     fields.collect::<Vec<_>>().join(", ")
 }
 
 #[test]
 fn declarators() {
     let text = "struct s { char *a[2], (*b)[3]; int (*call)(int); struct s *next; u16 rest[]; }";
-    let expected = "int8 *[2] a@0, int8[3] * b@16, void * call@24, struct s * next@32, uint16[0] rest@40";
+    let expected =
+        "int8 *[2] a@0, int8[3] * b@16, void * call@24, struct s * next@32, uint16[0] rest@40";
     assert_eq!(fields(text, "struct s"), expected);
 }
 
 #[test]
 fn semicolons_are_optional() {
-    let text = "struct a { int x } enum e { E } union b { struct a a; enum e e } typedef union b b_t;";
+    let text =
+        "struct a { int x } enum e { E } union b { struct a a; enum e e } typedef union b b_t;";
     assert_eq!(fields(text, "b_t"), "struct a a@0, enum e e@0");
 }
 
 #[test]
 fn a_typedef_may_come_before_its_struct() {
-    let text = "typedef struct node node_t, *link_t; struct node { link_t next; }; struct s { node_t n; }";
+    let text =
+        "typedef struct node node_t, *link_t; struct node { link_t next; }; struct s { node_t n; }";
     assert_eq!(fields(text, "node_t"), "struct node * next@0");
     assert_eq!(value(text, "sizeof(struct s)"), 8);
 }
@@ -103,14 +128,27 @@ fn a_typedef_may_come_before_its_struct() {
 #[test]
 fn other_types_come_from_the_host() {
     let text = "struct s { struct from_kernel k; sector_t at; struct absent __user *p; }";
-    assert_eq!(fields(text, "struct s"), "struct from_kernel k@0, uint64 at@24, struct absent * p@32");
-    assert_eq!(value("struct from_kernel { char c; };", "sizeof(struct from_kernel)"), 1);
+    assert_eq!(
+        fields(text, "struct s"),
+        "struct from_kernel k@0, uint64 at@24, struct absent * p@32"
+    );
+    assert_eq!(
+        value(
+            "struct from_kernel { char c; };",
+            "sizeof(struct from_kernel)"
+        ),
+        1
+    );
 }
 
 #[test]
 fn names_of_c_types() {
     let definitions = Machine::default().accepts("");
-    for (name, int) in [("unsigned long", Int::U64), ("char", Int::I8), ("uint16_t", Int::U16)] {
+    for (name, int) in [
+        ("unsigned long", Int::U64),
+        ("char", Int::I8),
+        ("uint16_t", Int::U16),
+    ] {
         assert_eq!(definitions.find_type(name), Some(Type::Int(int)));
     }
     assert_eq!(definitions.find_type("unsigned_thing"), None);
@@ -122,21 +160,50 @@ fn functions_and_variables_are_skipped() {
         static inline struct y *h(void) { struct local { int z; } l; if (1) { return 0; } }
         _Static_assert(1, \"}\"); struct s { int a; } instance;";
     assert_eq!(fields(text, "struct s"), "int32 a@0");
-    assert_eq!(Machine::default().accepts(text).find_type("struct local"), None);
+    assert_eq!(
+        Machine::default().accepts(text).find_type("struct local"),
+        None
+    );
 }
 
 #[test]
 fn constant_expressions_are_as_cc_has_them() {
     let text = "struct s { char a; struct { int b, c; } in; }; enum { X = 3, Y, Z = Y * 2 };";
     let expressions = [
-        "1 + 2 * 3 - 4 / 2 % 3", "-7 / 2", "-7 % 2", "-1 < 1u", "-1 < 1L", "-1L < 1u", "~0u", "~0", "1 << 31 >> 31",
-        "0x80000000 >> 31", "-0x80000000", "-2147483648", "010 | 0b11 ^ 5 & 6", "'a' + '\\n' + '\\x7f' + '\\0'",
-        "0 && 1 / 0", "1 || 1 / 0", "0 ? 1 / 0 : 2 ? -1 : 1u", "!5 + !!5", "(unsigned char)300", "(short)-1 >= 0",
-        "(_Bool)4", "sizeof(long) + sizeof(struct s)", "sizeof(1) + sizeof(1L)", "sizeof(int (*)[3])",
-        "_Alignof(struct s)", "__builtin_offsetof(struct s, in.c)", "(Z) - X", "3 > 2 == 1 != 0",
+        "1 + 2 * 3 - 4 / 2 % 3",
+        "-7 / 2",
+        "-7 % 2",
+        "-1 < 1u",
+        "-1 < 1L",
+        "-1L < 1u",
+        "~0u",
+        "~0",
+        "1 << 31 >> 31",
+        "0x80000000 >> 31",
+        "-0x80000000",
+        "-2147483648",
+        "010 | 0b11 ^ 5 & 6",
+        "'a' + '\\n' + '\\x7f' + '\\0'",
+        "0 && 1 / 0",
+        "1 || 1 / 0",
+        "0 ? 1 / 0 : 2 ? -1 : 1u",
+        "!5 + !!5",
+        "(unsigned char)300",
+        "(short)-1 >= 0",
+        "(_Bool)4",
+        "sizeof(long) + sizeof(struct s)",
+        "sizeof(1) + sizeof(1L)",
+        "sizeof(int (*)[3])",
+        "_Alignof(struct s)",
+        "__builtin_offsetof(struct s, in.c)",
+        "(Z) - X",
+        "3 > 2 == 1 != 0",
     ];
     let print = |expression| format!("printf(\"%lld\\n\", (long long)({expression}));");
-    for (expression, theirs) in expressions.iter().zip(run_c(text, &expressions.map(print).concat())) {
+    for (expression, theirs) in expressions
+        .iter()
+        .zip(run_c(text, &expressions.map(print).concat()))
+    {
         assert_eq!(value(text, expression).to_string(), theirs, "{expression}");
     }
 }
@@ -144,12 +211,27 @@ fn constant_expressions_are_as_cc_has_them() {
 #[test]
 fn errors_name_their_cause() {
     for (text, message) in [
-        ("struct s { foo x; }", "stdin:1:12-15: ERROR: Unknown type name 'foo'"),
-        ("typedef int thing_t; struct s { thing_ x; }", "Did you mean 'thing_t'?"),
-        ("struct s { struct s inner; }", "Unknown type name 'struct s'"),
-        ("struct s { int a; } struct s { int a; }", "Redefinition of 'struct s'"),
+        (
+            "struct s { foo x; }",
+            "stdin:1:12-15: ERROR: Unknown type name 'foo'",
+        ),
+        (
+            "typedef int thing_t; struct s { thing_ x; }",
+            "Did you mean 'thing_t'?",
+        ),
+        (
+            "struct s { struct s inner; }",
+            "Unknown type name 'struct s'",
+        ),
+        (
+            "struct s { int a; } struct s { int a; }",
+            "Redefinition of 'struct s'",
+        ),
         ("enum { A } enum { A }", "Redefinition of 'A'"),
-        ("struct s { int a; union { int a; }; }", "two fields named 'a'"),
+        (
+            "struct s { int a; union { int a; }; }",
+            "two fields named 'a'",
+        ),
         ("struct s { int a int b; }", "Expected ';', found 'int'"),
         ("struct s { int a;", "Expected a type after this"),
         ("struct s { char a : 9; }", "width must be 1 to 8"),
@@ -160,7 +242,10 @@ fn errors_name_their_cause() {
         ("struct s { int a[1 / 0]; }", "Division by zero"),
         ("struct s { int a[1.5]; }", "Cannot read 1.5"),
         ("struct s { short char a; }", "'short char' is not a type"),
-        ("struct s { int a; } __attribute__((aligned(3)))", "power of two"),
+        (
+            "struct s { int a; } __attribute__((aligned(3)))",
+            "power of two",
+        ),
     ] {
         refuses(text, message);
     }

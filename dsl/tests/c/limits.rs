@@ -18,8 +18,17 @@ fn runaway_macros() {
 
 #[test]
 fn runaway_headers() {
-    Machine::with_headers(&[("a.h", "#include \"a.h\"")]).refuses("#include \"a.h\"", "nested more than 64 deep");
-    let header = |n| (format!("{n}"), format!("#if {n} < 50\n#include <{0}>\n#include <{0}>\n#endif", n + 1));
+    Machine::with_headers(&[("a.h", "#include \"a.h\"")])
+        .refuses("#include \"a.h\"", "nested more than 64 deep");
+    let header = |n| {
+        (
+            format!("{n}"),
+            format!(
+                "#if {n} < 50\n#include <{0}>\n#include <{0}>\n#endif",
+                n + 1
+            ),
+        )
+    };
     let machine = Machine {
         headers: (0..=50).map(header).collect(),
         ..Machine::default()
@@ -31,7 +40,7 @@ fn runaway_headers() {
 fn deep_nesting() {
     let nests = [
         ("enum { X = _ }", "(", "1", ")"),
-        ("enum { X = _ }", "-", "1", ""),
+        ("enum { X = _ }", "- ", "1", ""),
         ("enum { X = _ }", "1 ? 1 : ", "1", ""),
         ("enum { X = _ }", "sizeof(char[", "1", "])"),
         ("#define F(x) x\nenum { X = _ }", "F(", "1", ")"),
@@ -43,19 +52,36 @@ fn deep_nesting() {
     ];
     let check = move || {
         for (frame, open, inside, close) in nests {
-            let open = if open == "-" { "- " } else { open };
-            let nest = |depth| frame.replace('_', &format!("{}{inside}{}", open.repeat(depth), close.repeat(depth)));
+            let nest = |depth| {
+                frame.replace(
+                    '_',
+                    &format!("{}{inside}{}", open.repeat(depth), close.repeat(depth)),
+                )
+            };
             Machine::default().accepts(&nest(30));
-            refuses(&nest(1000), "more than 128 deep");
+            refuses(&nest(200), "more than 128 deep");
         }
     };
-    std::thread::Builder::new().stack_size(64 << 20).spawn(check).unwrap().join().unwrap();
+    std::thread::Builder::new()
+        .stack_size(64 << 20)
+        .spawn(check)
+        .unwrap()
+        .join()
+        .unwrap();
 }
 
 #[test]
 fn huge_types() {
     refuses("struct s { char a[1L << 40]; }", "2 GiB or larger");
-    refuses("struct s { char a[1 << 30], b[1 << 30]; }", "2 GiB or larger");
-    let doubling = chain(60, |n, next| format!("struct s{next} {{ struct s{n} a, b; }};"));
-    refuses(&format!("struct s0 {{}};{doubling}"), "more than 100000 parts");
+    refuses(
+        "struct s { char a[1 << 30], b[1 << 30]; }",
+        "2 GiB or larger",
+    );
+    let doubling = chain(60, |n, next| {
+        format!("struct s{next} {{ struct s{n} a, b; }};")
+    });
+    refuses(
+        &format!("struct s0 {{}};{doubling}"),
+        "more than 100000 parts",
+    );
 }

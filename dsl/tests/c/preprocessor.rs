@@ -6,10 +6,19 @@ use crate::harness::*;
 
 #[test]
 fn definitions_reach_the_script_unexpanded() {
-    let text = "#define A 1\n# define F(x, y) ((x) + /* c */ \\\n A) // note\n#define G (x)\n#undef A";
+    let text =
+        "#define A 1\n# define F(x, y) ((x) + /* c */ \\\n A) // note\n#define G (x)\n#undef A";
     let definitions = Machine::default().accepts(text);
-    let define = |parameters, body: &str| Some(Define { parameters, body: body.into() });
-    assert_eq!(definitions.define("F"), define(Some(vec!["x".into(), "y".into()]), "((x) + A)"));
+    let define = |parameters, body: &str| {
+        Some(Define {
+            parameters,
+            body: body.into(),
+        })
+    };
+    assert_eq!(
+        definitions.define("F"),
+        define(Some(vec!["x".into(), "y".into()]), "((x) + A)")
+    );
     assert_eq!(definitions.define("G"), define(None, "(x)"));
     assert_eq!(definitions.define("A"), None);
 }
@@ -33,12 +42,31 @@ fn expansion_is_as_cc_has_it() {
         #define EXTRA(a, rest...) THIRD(a, ## rest, 5, 6)
     ";
     let expressions = [
-        "SELF", "twice(SELF)", "PING", "twice(twice(3))", "twice + 1", "ALIAS(4)", "APPLY(ALIAS, ONE)",
-        "GLUE(ONE, 2)", "JOIN(ONE, 2)", "JOIN(n, JOIN(ONE, 2))", "GLUE(, 3) + GLUE(4, )", "GLUE3(1, , 3)",
-        "GLUE3(, , 3)", "1 GLUE(<, <) 4", "NOTHING() 5", "COUNT(a)", "COUNT((a, b), c)", "EXTRA(1)", "EXTRA(1, 2)",
+        "SELF",
+        "twice(SELF)",
+        "PING",
+        "twice(twice(3))",
+        "twice + 1",
+        "ALIAS(4)",
+        "APPLY(ALIAS, ONE)",
+        "GLUE(ONE, 2)",
+        "JOIN(ONE, 2)",
+        "JOIN(n, JOIN(ONE, 2))",
+        "GLUE(, 3) + GLUE(4, )",
+        "GLUE3(1, , 3)",
+        "GLUE3(, , 3)",
+        "1 GLUE(<, <) 4",
+        "NOTHING() 5",
+        "COUNT(a)",
+        "COUNT((a, b), c)",
+        "EXTRA(1)",
+        "EXTRA(1, 2)",
     ];
     let print = |expression| format!("printf(\"%d\\n\", {expression});");
-    for (expression, theirs) in expressions.iter().zip(run_c(text, &expressions.map(print).concat())) {
+    for (expression, theirs) in expressions
+        .iter()
+        .zip(run_c(text, &expressions.map(print).concat()))
+    {
         assert_eq!(value(text, expression).to_string(), theirs, "{expression}");
     }
 }
@@ -46,11 +74,16 @@ fn expansion_is_as_cc_has_it() {
 #[test]
 fn an_argument_becomes_a_string() {
     let machine = Machine::with_headers(&[("a b.h", "#define FOUND 1")]);
-    assert_eq!(machine.value("#define NAME(x) #x\n#include NAME( a   b.h )", "FOUND"), 1);
+    assert_eq!(
+        machine.value("#define NAME(x) #x\n#include NAME( a   b.h )", "FOUND"),
+        1
+    );
 }
 
 fn holds(condition: &str) -> bool {
-    let text = format!("#define ONE 1\n#define HAS defined(ONE)\n#if {condition}\n#define R 1\n#else\n#define R 0\n#endif");
+    let text = format!(
+        "#define ONE 1\n#define HAS defined(ONE)\n#if {condition}\n#define R 1\n#else\n#define R 0\n#endif"
+    );
     Machine::with_headers(&[("own.h", "")]).value(&text, "R") == 1
 }
 
@@ -78,7 +111,13 @@ fn only_one_branch_is_read() {
     let text = "#if 0\n it's prose\n #if 1/0\n #else\n #error no\n #endif\n #bogus
         #elif 1\n #define R 2\n#elif 1/0\n#else\n #define R 3\n#endif";
     assert_eq!(value(text, "R"), 2);
-    assert_eq!(value("struct s {\n#ifdef NO\n long a;\n#endif\n char b; }", "sizeof(struct s)"), 1);
+    assert_eq!(
+        value(
+            "struct s {\n#ifdef NO\n long a;\n#endif\n char b; }",
+            "sizeof(struct s)"
+        ),
+        1
+    );
 }
 
 #[test]
@@ -94,9 +133,15 @@ fn errors_name_their_cause() {
         ("#defin X", "Did you mean 'define'?"),
         ("#define F(a b)", "parameter names"),
         ("#define F(a) a ##", "a token on each side"),
-        ("#define F(a) a\nenum { X = F(1, 2) }", "takes 1 argument(s), not 2"),
+        (
+            "#define F(a) a\nenum { X = F(1, 2) }",
+            "takes 1 argument(s), not 2",
+        ),
         ("#define F(a) a\nenum { X = F(1 }", "has no ')'"),
-        ("#define F(a) a ## +\nenum { X = F(1) }", "'1+', which is not one token"),
+        (
+            "#define F(a) a ## +\nenum { X = F(1) }",
+            "'1+', which is not one token",
+        ),
         ("#include sched", "Expected a header's name"),
         ("/* open", "never closed"),
     ] {

@@ -15,17 +15,7 @@ fn optimised_scripts_agree_with_naive_ones() {
     on_large_stack(|| {
         for seed in seeds(0..150) {
             let text = script(seed, &["t:a", "t:b"]);
-            let program = naive(&text).unwrap_or_else(|messages| {
-                let gist =
-                    |messages: &str| Some(messages.split_once("ERROR")?.1.get(..20)?.to_owned());
-                let text = shrink(&text, |text| {
-                    naive(text).is_err_and(|new| gist(&new) == gist(&messages))
-                });
-                panic!(
-                    "seed {seed} is refused\n{text}\n{}",
-                    naive(&text).unwrap_err()
-                )
-            });
+            let program = naive(&text).unwrap_or_else(|why| panic!("seed {seed}:\n{text}{why}"));
             if disagreement(&program).is_some() {
                 let text = shrink(&text, |text| {
                     naive(text).is_ok_and(|new| disagreement(&new).is_some())

@@ -51,6 +51,7 @@ impl Number {
 
     /// With its quotes.
     pub fn from_character(text: &str) -> Option<Self> {
+        let text = text.strip_prefix('L').unwrap_or(text);
         let inside = text.strip_prefix('\'')?.strip_suffix('\'')?;
         let byte = match *inside.as_bytes() {
             [b'\\', b'x', ..] => u8::from_str_radix(&inside[2..], 16).ok()?,
