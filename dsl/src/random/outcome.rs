@@ -4,26 +4,35 @@ use std::collections::BTreeMap;
 
 use crate::engine::{Cell, Engine, Result, Row};
 use crate::ir::{Action, AfterRead, Cause, MapId, ProbeId, Program, Shape, Storage};
+use crate::probe::ProbeKind::{self, Begin, End};
 use crate::record::Record;
 
 const ROUNDS: u32 = 4;
 
-/// Has `trigger` run each probe in turn, a few times over, and acts on the events after each as
-/// the run loop would. Gives a line for each event, printed row, row left at the end, and fault.
+/// Has `trigger` run each probe in turn (a few times over, but for `begin` and `end`), and acts on
+/// the events after each as the run loop would. Gives a line for each event, printed row, row left
+/// at the end, and cause of faults.
 pub fn outcome<E: Engine>(
     program: &Program,
     engine: &mut E,
     mut trigger: impl FnMut(&mut E, ProbeId) -> Result<()>,
 ) -> Result<Vec<String>> {
     let mut lines = Vec::new();
-    for _ in 0..ROUNDS {
-        for probe in 0..program.probes.len() as u32 {
-            trigger(engine, ProbeId(probe))?;
-            take_events(program, engine, &mut lines)?;
+    let mut run = |engine: &mut E, stage: fn(ProbeKind) -> bool| {
+        for (id, probe) in (0..).zip(&program.probes) {
+            if stage(probe.points[0].kind) {
+                trigger(engine, ProbeId(id))?;
+                take_events(program, engine, &mut lines)?;
+            }
         }
+        Ok(())
+    };
+    run(engine, |kind| kind == Begin)?;
+    for _ in 0..ROUNDS {
+        run(engine, |kind| kind != Begin && kind != End)?;
     }
     engine.detach();
-    take_events(program, engine, &mut lines)?;
+    run(engine, |kind| kind == End)?;
     for map in (0..program.maps.len() as u32).map(MapId) {
         lines.extend(rows(program, map, engine.read_map(map, AfterRead::Keep)?));
     }

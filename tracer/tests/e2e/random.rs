@@ -26,15 +26,21 @@ fn scripts_that_the_tracer_fires() {
     on_every_kernel();
     check_seeds(
         0..if in_guest() { 4 } else { 40 },
-        &["begin", "end"],
+        &["begin", "self:signal:SIGUSR1", "end"],
         compile,
     );
+}
+
+/// Maps can be sized for probes that run once.
+#[test]
+fn scripts_that_run_once() {
+    check_seeds(300..315, &["begin"], compile);
 }
 
 /// The back end must not count on the optimiser.
 #[test]
 fn unoptimised_scripts() {
-    check_seeds(100..115, &["begin"], compile_unoptimized);
+    check_seeds(100..115, &["self:signal:SIGUSR1"], compile_unoptimized);
 }
 
 #[test]
