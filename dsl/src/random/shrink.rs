@@ -60,6 +60,14 @@ fn group_edits(script: &str, before: usize) -> Edits {
     let start = script[..open]
         .trim_end_matches(|c: char| c.is_alphanumeric() || c == '_')
         .len();
+    let line = script[..open].rsplit('\n').next()?.trim_start();
+    // A loop must keep its bounds, or it may never end.
+    if ["while", "for"]
+        .iter()
+        .any(|keyword| line.starts_with(keyword))
+    {
+        return Some((start, Vec::new()));
+    }
     let mut texts: Vec<String> = ["1", "$r", "\"a\"", "comm"].map(String::from).into();
     let mut rest = open + 1;
     while let Some(inner) = script[rest..close].find('(') {

@@ -109,6 +109,9 @@ pub fn header(name: &str) -> Option<Header> {
         "stdint.h" | "inttypes.h" => include_str!("stdint.h"),
         "sys/types.h" | "sys/stat.h" | "sys/socket.h" | "netinet/in.h" | "arpa/inet.h"
         | "time.h" | "sys/time.h" => include_str!("libc.h"),
+        "net/sock.h" | "net/inet_sock.h" | "net/tcp.h" | "linux/tcp.h" | "linux/in6.h" => {
+            include_str!("sock.h")
+        }
         _ => "",
     };
     (has_constants || among(COMPILER_HEADERS, name)).then_some(Header {
