@@ -11,6 +11,7 @@ mod copies;
 mod dead;
 mod fuse;
 mod propagate;
+mod sink;
 mod values;
 
 use foldhash::HashSet;
@@ -29,6 +30,7 @@ pub fn optimize(program: &mut Program) {
         dead::remove_dead_code(body);
         copies::remove_copies(body);
         dead::remove_dead_code(body);
+        sink::sink_prints(body, &program.events);
         fuse::fuse_prints(body, &mut program.events);
         compact::renumber_variables(body);
     }

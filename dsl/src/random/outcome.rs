@@ -10,29 +10,34 @@ use crate::record::Record;
 const ROUNDS: u32 = 4;
 
 /// Has `trigger` run each probe in turn (a few times over, but for `begin` and `end`), and acts on
-/// the events after each as the run loop would. Gives a line for each event, printed row, row left
-/// at the end, and cause of faults.
+/// the events as the run loop would. Gives a line for each event, printed row, row left at the
+/// end, and cause of faults.
 pub fn outcome<E: Engine>(
     program: &Program,
     engine: &mut E,
     mut trigger: impl FnMut(&mut E, ProbeId) -> Result<()>,
 ) -> Result<Vec<String>> {
     let mut lines = Vec::new();
-    let mut run = |engine: &mut E, stage: fn(ProbeKind) -> bool| {
+    let mut run = |engine: &mut E, lines: &mut _, stage: fn(ProbeKind) -> bool| {
         for (id, probe) in (0..).zip(&program.probes) {
-            if stage(probe.points[0].kind) {
+            let kind = probe.points[0].kind;
+            if stage(kind) {
                 trigger(engine, ProbeId(id))?;
-                take_events(program, engine, &mut lines)?;
+                // Only then is an engine sure to have all the events so far.
+                if kind.is_fired_by_tracer() {
+                    take_events(program, engine, lines)?;
+                }
             }
         }
         Ok(())
     };
-    run(engine, |kind| kind == Begin)?;
+    run(engine, &mut lines, |kind| kind == Begin)?;
     for _ in 0..ROUNDS {
-        run(engine, |kind| kind != Begin && kind != End)?;
+        run(engine, &mut lines, |kind| kind != Begin && kind != End)?;
     }
     engine.detach();
-    run(engine, |kind| kind == End)?;
+    take_events(program, engine, &mut lines)?;
+    run(engine, &mut lines, |kind| kind == End)?;
     for map in (0..program.maps.len() as u32).map(MapId) {
         lines.extend(rows(program, map, engine.read_map(map, AfterRead::Keep)?));
     }

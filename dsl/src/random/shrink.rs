@@ -2,9 +2,14 @@
 
 use std::ops::Range;
 
+/// Bounds the time that a failure adds to a run.
+const MOST_TRIES: u32 = 400;
+
 /// A short script for which `fails` still holds. A try that does not compile is not a failure.
 pub fn shrink(script: &str, mut fails: impl FnMut(&str) -> bool) -> String {
     let mut script = script.to_owned();
+    let mut tries = 0..MOST_TRIES;
+    let mut fails = |text: &str| tries.next().is_some() && fails(text);
     loop {
         let length = script.len();
         for edits in [statement_edits, group_edits] {

@@ -17,6 +17,7 @@ impl Host for Machine {
         let kind = match pattern.split(':').next() {
             Some("begin" | "BEGIN") => ProbeKind::Begin,
             Some("end" | "END") => ProbeKind::End,
+            Some("self") => ProbeKind::Signal,
             Some("k" | "kprobe") => ProbeKind::Kprobe,
             Some("u" | "uprobe") => ProbeKind::Uprobe,
             _ => ProbeKind::Tracepoint,

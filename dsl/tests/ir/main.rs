@@ -2,5 +2,8 @@
 //!
 //! `SONDE_SEEDS=1000..50000 cargo test -p sonde-dsl --test ir` makes the seeded tests run longer.
 
+mod evaluator;
 mod harness;
+mod mutation;
+mod optimizer;
 mod random;

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use rustix::process::{getpgid, getpid, getppid, getsid};
+use rustix::process::{getpgid, getpid, getppid};
 use rustix::thread::{CpuSet, gettid, name, sched_getaffinity, sched_setaffinity};
 use sonde_dsl::engine::{Engine, EngineError};
 use sonde_dsl::eval::{Evaluator, Simulation};
@@ -49,7 +49,7 @@ fn scripts_on_tracepoints() {
     let heads = [
         "t:syscalls:sys_enter_getppid /tid == $1/",
         "t:syscalls:sys_exit_getpgid /tid == $1/",
-        "t:syscalls:sys_enter_getsid /tid == $1/",
+        "self:signal:SIGUSR1",
     ];
     check_seeds(200..if in_guest() { 203 } else { 220 }, &heads, compile);
 }
@@ -97,7 +97,7 @@ fn compare(program: &Program, sources: &Sources) -> Option<String> {
     let expected = on_evaluator(program);
     match std::panic::catch_unwind(|| in_kernel(program, sources)) {
         Ok(Ok(found)) => difference(&expected, &found),
-        Ok(Err(error)) => Some(format!("refused: {error}")),
+        Ok(Err(error)) => Some(format!("refused: {error} {:?}", error.remedy)),
         Err(_) => Some("panicked".into()),
     }
 }
@@ -134,8 +134,7 @@ fn in_kernel(program: &Program, sources: &Sources) -> Result<Vec<String>, Engine
         match &program.probes[probe.index()].points[0].target {
             Target::Syscall { name, .. } => match name.as_str() {
                 "getppid" => _ = getppid(),
-                "getpgid" => _ = getpgid(None),
-                _ => _ = getsid(None),
+                _ => _ = getpgid(None),
             },
             _ => _ = engine.fire(probe, 1)?,
         }
