@@ -11,6 +11,7 @@ mod command_line;
 mod harness_checks;
 mod report;
 mod tools;
+mod maps;
 mod primitives;
 mod printing;
 mod run_loop;
