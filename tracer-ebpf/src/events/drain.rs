@@ -13,7 +13,7 @@ use crate::load::Loaded;
 /// Past this many bytes in the queue, records stay in the ring, and probes count what they lose.
 const LONGEST_BACKLOG: usize = 256 << 20;
 /// The most repeats of one deferred control event that go in one batch.
-const MOST_REPLAYS: u64 = 4096;
+const MOST_REPLAYS: u64 = 1 << 20;
 
 /// Serves the maps' requests, on whichever thread drains the ring.
 pub trait Listener: Send + Sync {
@@ -130,26 +130,32 @@ impl Drain {
         if self.due.is_none() && self.loaded.words(self.channel.deferred)[0].load(SeqCst) != 0 {
             // Backwards, so that a `clear` is never seen without the `print` before it.
             let controls = self.channel.controls.iter().rev();
-            let waiting = controls.map(|&(_, words)| self.loaded.words(words)[0].load(SeqCst));
+            let waiting =
+                controls.map(|control| self.loaded.words(control.waiting)[0].load(SeqCst));
             let mut counts: Vec<u64> = waiting.map(|count| count.min(MOST_REPLAYS)).collect();
             counts.reverse();
             self.due = Some((counts, self.ring.produced()));
         }
     }
 
-    /// Appends the deferred events in rounds, each in the script's order.
+    /// Appends the deferred events in rounds, each in the script's order, and last any exit.
     fn replay_deferred(&mut self, records: &mut Vec<u8>) {
         let consumed = self.ring.consumed();
         let Some((counts, _)) = self.due.take_if(|(_, position)| *position <= consumed) else {
             return;
         };
-        for round in 0..counts.iter().copied().max().unwrap_or(0) {
-            let controls = self.channel.controls.iter().zip(&counts);
-            for (&(event, words), _) in controls.filter(|&(_, &count)| round < count) {
-                let words = self.loaded.words(words);
-                let arguments: Vec<u64> = words[1..].iter().map(|word| word.load(SeqCst)).collect();
-                push_record(records, event.0, &arguments);
-                words[0].fetch_sub(1, SeqCst);
+        let waiting = self.channel.controls.iter().zip(counts.iter().copied());
+        let (exits, others): (Vec<_>, _) = waiting.partition(|(control, _)| control.exits);
+        for mut group in [others, exits] {
+            while !group.is_empty() {
+                group.retain(|&(_, count)| count > 0);
+                for (control, count) in &mut group {
+                    let words = self.loaded.words(control.waiting);
+                    let arguments = words[1..].iter().map(|word| word.load(SeqCst));
+                    push_record(records, control.event.0, &Vec::from_iter(arguments));
+                    words[0].fetch_sub(1, SeqCst);
+                    *count -= 1;
+                }
             }
         }
         self.loaded.words(self.channel.deferred)[0].fetch_sub(counts.iter().sum(), SeqCst);

@@ -22,7 +22,7 @@ mod stacks;
 mod thread;
 
 use libbpf_rs::libbpf_sys as sys;
-use sonde_dsl::ir::{Event, EventId, Op, ProbeId, Program, Shape};
+use sonde_dsl::ir::{Action, Event, EventId, Op, ProbeId, Program, Shape};
 use sonde_dsl::types::Type;
 
 pub use cursor::Cursor;
@@ -58,10 +58,19 @@ struct Channel {
     wake_at: Global,
     /// How many control events wait outside the ring.
     deferred: Global,
-    /// For each control event: how many of it wait, then the arguments of the last.
-    controls: Vec<(EventId, Global)>,
+    /// By id.
+    controls: Vec<Control>,
     /// How many more times the probe being fired may wait in vain for the pump.
     patience: Global,
+}
+
+/// An event that is never dropped.
+#[derive(Debug, Clone, Copy)]
+struct Control {
+    event: EventId,
+    /// How many of it wait outside the ring, then the arguments of the last.
+    waiting: Global,
+    exits: bool,
 }
 
 impl Channel {
@@ -104,7 +113,11 @@ impl Events {
             controls: (0..)
                 .zip(&program.events)
                 .filter(|(_, event)| event.action.is_control())
-                .map(|(id, event)| (EventId(id), object.global(largest_record(event))))
+                .map(|(id, event)| Control {
+                    event: EventId(id),
+                    waiting: object.global(largest_record(event)),
+                    exits: event.action == Action::Exit,
+                })
                 .collect(),
             patience: object.global(8),
         });

@@ -39,12 +39,18 @@ impl Events {
         if event.action.is_control() {
             self.send_control(cx, id, record, largest_record(event));
         } else {
-            self.send(cx, record, size, Cause::EventDropped);
+            self.send(cx, record, size, |cx| cx.fault(Cause::EventDropped));
         }
     }
 
-    /// Sends a record of data, or counts `loss`.
-    pub fn send(&self, cx: &mut Emitter<'_>, record: Place, size: Operand, loss: Cause) {
+    /// Sends a record of data, or else runs `lost`.
+    pub fn send(
+        &self,
+        cx: &mut Emitter<'_>,
+        record: Place,
+        size: Operand,
+        lost: impl FnOnce(&mut Emitter<'_>),
+    ) {
         let Some(channel) = &self.channel else { return };
         self.await_room(cx, channel);
         let admit = cx.routine("ring_admit", Linkage::Global, |cx, [size]| {
@@ -56,7 +62,7 @@ impl Events {
                 let error = cx.call(Helper::RingOutput, (channel.ring, record, size, flags));
                 cx.jump_if(error.equals(0), sent);
             });
-            cx.fault(loss);
+            lost(cx);
         });
     }
 
@@ -70,10 +76,13 @@ impl Events {
 
     fn send_control(&self, cx: &mut Emitter<'_>, id: EventId, record: Place, size: u32) {
         let Some(channel) = &self.channel else { return };
-        let Ok(index) = channel.controls.binary_search_by_key(&id, |(id, _)| *id) else {
+        let Ok(index) = channel
+            .controls
+            .binary_search_by_key(&id, |control| control.event)
+        else {
             return;
         };
-        let waiting = channel.controls[index].1.place();
+        let waiting = channel.controls[index].waiting.place();
         self.await_room(cx, channel);
         cx.block(|cx, sent| {
             // It must not overtake one that is already waiting outside the ring.

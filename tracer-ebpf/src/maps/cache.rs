@@ -10,7 +10,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::cell::{Cell, Change};
+use super::cell::{Cell, Search};
 use super::key::{Key, KeyLayout};
 use super::sides::{Sides, side_of};
 use super::striped::Striped;
@@ -71,17 +71,11 @@ impl Cache {
         })
     }
 
-    /// Goes to `found` with `pointer` at the key's cell, or to `added` once it has made that cell
-    /// from the change. Falls through if the key has no place here.
-    pub fn find_or_add(
-        &self,
-        b: &mut Builder,
-        side: Operand,
-        key: Key,
-        (cell, change): (&Cell, Change),
-        (pointer, found): (Var, Label),
-        added: Label,
-    ) {
+    /// Falls through if the key has no place here.
+    pub fn find_or_add(&self, b: &mut Builder, cell: &Cell, search: Search) {
+        let Search {
+            side, key, change, ..
+        } = search;
         b.block(|b, elsewhere| {
             let size = key.size(b);
             b.jump_if(size.above(self.longest_key), elsewhere);
@@ -103,7 +97,7 @@ impl Cache {
             self.add(b, table, (slot, mark), key, elsewhere, |b, at| {
                 cell.start(b, at, change)
             });
-            b.jump(added);
+            b.jump(search.done);
 
             b.bind(matched);
             let entry = self.entry(b, table, offset);
@@ -115,8 +109,8 @@ impl Cache {
                 let (ours, theirs) = (b.load_word(ours), b.load_word(theirs));
                 b.jump_if(ours.differs(theirs), elsewhere);
             });
-            b.set(pointer, entry);
-            b.jump(found);
+            b.set(search.pointer, entry);
+            b.jump(search.found);
         });
     }
 

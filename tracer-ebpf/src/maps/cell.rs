@@ -3,9 +3,10 @@
 //! Zeros are every aggregation's starting point, and every change is atomic: even memory that
 //! belongs to one CPU is shared by the probes that interrupt each other there.
 
-use sonde_dsl::ir::{Aggregation, BinaryOp, Cause, Dest, Leaf, Shape};
+use sonde_dsl::ir::{Aggregation, BinaryOp, Dest, Leaf, Shape};
 
-use crate::asm::{Alu, Atomic, Builder, Control, Operand, Place, Var};
+use super::key::Key;
+use crate::asm::{Alu, Atomic, Builder, Control, Label, Operand, Place, Var};
 use crate::codegen::{Buffer, Emitter};
 
 /// How often a compare-and-exchange is tried. Each failure means that another probe succeeded.
@@ -37,6 +38,19 @@ pub enum Change {
         operand: Operand,
         old: Option<Var>,
     },
+}
+
+/// The search for the cell that a change is for.
+#[derive(Debug, Clone, Copy)]
+pub struct Search {
+    pub side: Operand,
+    pub key: Key,
+    pub change: Change,
+    /// Where it goes with `pointer` at a cell that is still to be changed.
+    pub found: Label,
+    pub pointer: Var,
+    /// Where it goes once it has made a cell that has the change in it.
+    pub done: Label,
 }
 
 impl From<Aggregation> for Cell {
@@ -146,7 +160,14 @@ impl Cell {
         }
     }
 
-    pub fn change(&self, cx: &mut Emitter<'_>, at: Place, change: Change) {
+    /// `lost` writes what happens if other probes keep getting in the way.
+    pub fn change(
+        &self,
+        cx: &mut Emitter<'_>,
+        at: Place,
+        change: Change,
+        lost: impl FnOnce(&mut Emitter<'_>),
+    ) {
         match (self, change) {
             (Self::Mean { .. }, Change::Fold(value)) => {
                 cx.atomic_add(at.plus(8), value);
@@ -154,7 +175,7 @@ impl Cell {
             }
             (&Self::Extreme { flip }, Change::Fold(value)) => {
                 let rank = cx.xor(value, flip);
-                retry(cx, at, ATTEMPTS_AT_EXTREME, |b, old, done| {
+                retry(cx, at, ATTEMPTS_AT_EXTREME, lost, |b, old, done| {
                     b.jump_if(rank.at_most(old), done);
                     rank.into()
                 });
@@ -167,7 +188,7 @@ impl Cell {
                 cx.atomic_add(counter, 1);
             }
             (_, Change::Fold(value)) => cx.atomic_add(at, value),
-            (_, Change::Update { op, operand, old }) => update(cx, at, op, operand, old),
+            (_, Change::Update { op, operand, old }) => update(cx, at, op, operand, old, lost),
         }
     }
 }
@@ -187,7 +208,14 @@ fn apply(b: &mut Builder, op: BinaryOp, left: Operand, right: Operand) -> Operan
     }
 }
 
-fn update(cx: &mut Emitter<'_>, at: Place, op: BinaryOp, operand: Operand, old: Option<Var>) {
+fn update(
+    cx: &mut Emitter<'_>,
+    at: Place,
+    op: BinaryOp,
+    operand: Operand,
+    old: Option<Var>,
+    lost: impl FnOnce(&mut Emitter<'_>),
+) {
     let (atomic, operand) = match op {
         BinaryOp::Add => (Atomic::Add, operand),
         BinaryOp::Sub => (Atomic::Add, cx.negate(operand).into()),
@@ -195,7 +223,7 @@ fn update(cx: &mut Emitter<'_>, at: Place, op: BinaryOp, operand: Operand, old: 
         BinaryOp::Or => (Atomic::Or, operand),
         BinaryOp::Xor => (Atomic::Xor, operand),
         _ => {
-            return retry(cx, at, ATTEMPTS_AT_UPDATE, |b, before, _| {
+            return retry(cx, at, ATTEMPTS_AT_UPDATE, lost, |b, before, _| {
                 old.into_iter().for_each(|old| b.set(old, before));
                 apply(b, op, before.into(), operand)
             });
@@ -213,7 +241,8 @@ fn retry(
     cx: &mut Emitter<'_>,
     at: Place,
     attempts: u32,
-    next: impl FnOnce(&mut Builder, Var, crate::asm::Label) -> Operand,
+    lost: impl FnOnce(&mut Emitter<'_>),
+    next: impl FnOnce(&mut Builder, Var, Label) -> Operand,
 ) {
     cx.block(|cx, done| {
         cx.repeat(attempts, 1, |cx, _, _| {
@@ -222,6 +251,6 @@ fn retry(
             let found = cx.compare_exchange(at, old, new);
             cx.jump_if(found.equals(old), done);
         });
-        cx.fault(Cause::MapUpdateFailed);
+        lost(cx);
     });
 }

@@ -80,26 +80,24 @@ impl KeyLayout {
         smaller.chain([self.largest]).collect()
     }
 
-    /// Writes a key that can be padded to `widest` bytes. The `before` bytes in front of it are the
-    /// caller's.
-    pub fn build(
-        &self,
-        cx: &mut Emitter<'_>,
-        tag: Operand,
-        leaves: &[Leaf],
-        before: u32,
-        widest: u32,
-    ) -> Key {
-        let size = self.varies().then(|| cx.scratch(8));
-        let is_counted = |&(shape, _): &(Shape, _)| Buffer::is_counted(shape);
-        let place = match size {
-            Some(_) => cx.scratch(before + widest + PADDING_STEP),
-            None if self.leaves.iter().any(is_counted) => cx.scratch(before + widest),
-            None => cx.temporary(before + widest),
-        };
-        let place = place.plus(before);
-        if self.tagged || self.fixed == 0 && size.is_none() {
-            cx.store_word(place, tag);
+    pub fn has_counted_leaf(&self) -> bool {
+        self.leaves
+            .iter()
+            .any(|&(shape, _)| Buffer::is_counted(shape))
+    }
+
+    /// The memory for a key that can be padded to `widest` bytes, with `before` bytes in front of it
+    /// for the caller.
+    pub fn space(&self, before: u32, widest: u32) -> u32 {
+        before + widest + if self.varies() { 8 + PADDING_STEP } else { 0 }
+    }
+
+    /// Writes all but the tag, in memory of [`Self::space`].
+    pub fn build(&self, cx: &mut Emitter<'_>, space: Place, before: u32, leaves: &[Leaf]) -> Key {
+        let size = self.varies().then_some(space);
+        let place = space.plus(before + if self.varies() { 8 } else { 0 });
+        if self.fixed == 0 && size.is_none() {
+            cx.store_word(place, 0);
         }
         let mut cursor = Cursor::new(place);
         cursor.advance(cx, self.fixed);

@@ -12,7 +12,7 @@
 
 mod cache;
 mod cell;
-mod iterate;
+
 mod key;
 mod plan;
 mod pool;

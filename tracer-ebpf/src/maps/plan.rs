@@ -13,7 +13,7 @@ use super::scalar::Scalar;
 use super::sides::{Sides, Writers};
 use super::slots::Slots;
 use super::striped::Striped;
-use super::table::Table;
+use super::table::{Roster, Table};
 use super::usage::Usage;
 use super::{Layout, Planned};
 use crate::features::Feature;
@@ -27,6 +27,10 @@ const MOST_FOR_ONE_SCALAR: u32 = 256 << 10;
 /// The largest limit for which the whole table is made at the start.
 const LARGEST_BOUNDED: u64 = 1 << 21;
 const LARGEST_ENTRY: u32 = 1 << 20;
+/// The verifier takes a million steps for a program, and an operation on a table costs it hundreds.
+const MOST_INLINE_SITES: usize = 64;
+/// A program can have 256 functions.
+const MOST_OUTLINED_MAPS: usize = 24;
 
 pub struct Planner<'a> {
     program: &'a Program,
@@ -74,7 +78,9 @@ impl<'a> Planner<'a> {
         let maps = (0..)
             .zip(usages)
             .map(|(id, usage)| planner.map(MapId(id), usage));
-        Ok((maps.collect::<Result<_>>()?, planner.pools))
+        let mut maps: Vec<_> = maps.collect::<Result<_>>()?;
+        outline_busiest(&mut maps);
+        Ok((maps, planner.pools))
     }
 
     fn map(&mut self, id: MapId, usage: &Usage) -> Result<Planned> {
@@ -188,7 +194,8 @@ impl<'a> Planner<'a> {
             };
             self.pool(&map.name, key_size, cell.size(), capacity, shares)
         };
-        let pools = key.classes().into_iter().enumerate().map(pool).collect();
+        let pools: Vec<_> = key.classes().into_iter().enumerate().map(pool).collect();
+        let roster = self.roster(map, usage, pools[0].key_size);
 
         let budget = self.share();
         let cache = spills
@@ -226,7 +233,27 @@ impl<'a> Planner<'a> {
             spills,
             cache,
             slots,
+            roster,
+            outlined: None,
         }
+    }
+
+    fn roster(&mut self, map: &Map, usage: &Usage, key_size: u32) -> Option<Roster> {
+        if usage.iterated_by.is_empty() || Feature::ForEachMapElement.is_present() {
+            return None;
+        }
+        let capacity = match u32::try_from(usage.insertions) {
+            Ok(keys) if keys <= RESERVE_ENTRIES => Capacity::Bounded(keys.max(1)),
+            _ => Capacity::Growing {
+                start: Start::Lean,
+                few_tiers: false,
+            },
+        };
+        Some(Roster {
+            links: self.pool(&map.name, key_size, key_size, capacity, false),
+            head: self.object.global(8 + key_size),
+            probes: usage.iterated_by.clone(),
+        })
     }
 
     fn pool(&mut self, name: &str, key: u32, value: u32, capacity: Capacity, shares: bool) -> Pool {
@@ -250,5 +277,25 @@ impl<'a> Planner<'a> {
                 .clone(),
             None => make(),
         }
+    }
+}
+
+/// Gives the most used tables of a long script one routine for each operation.
+fn outline_busiest(maps: &mut [Planned]) {
+    let tables = maps.iter_mut().filter_map(|map| match &mut map.layout {
+        Layout::Table(table) => Some((map.usage.sites, table)),
+        Layout::Scalar(_) => None,
+    });
+    let mut tables: Vec<_> = tables.collect();
+    if tables.iter().map(|(sites, _)| sites).sum::<usize>() <= MOST_INLINE_SITES {
+        return;
+    }
+    // A roster's code differs from probe to probe.
+    tables.retain(|(sites, table)| *sites >= 4 && table.roster.is_none());
+    tables.sort_by_key(|&(sites, _)| std::cmp::Reverse(sites));
+    tables.truncate(MOST_OUTLINED_MAPS);
+    let room = tables.iter().map(|(_, table)| table.room_size()).max();
+    for (_, table) in tables {
+        (table.outlined, table.slots) = (room, None);
     }
 }

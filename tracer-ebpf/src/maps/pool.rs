@@ -11,7 +11,7 @@
 use libbpf_rs::libbpf_sys as sys;
 use sonde_dsl::types::Int;
 
-use crate::asm::{Builder, Control, Helper, Label, Linkage, Operand, Place, Var};
+use crate::asm::{Alu, Builder, Control, Helper, Label, Linkage, Operand, Place, Var};
 use crate::codegen::Emitter;
 use crate::features::Feature;
 use crate::object::{Global, MapRef, MapSpec, Object};
@@ -270,7 +270,7 @@ impl Pool {
                 let removed = cx.var(0);
                 self.each_overflow_tier(cx, |b, table, _| {
                     let one = delete(b, table, key.into());
-                    b.update(removed, crate::asm::Alu::Add, one);
+                    b.update(removed, Alu::Add, one);
                 });
                 let change = cx.negate(removed);
                 cx.atomic_add(growth.word(state::OVERFLOW), change);
@@ -278,7 +278,7 @@ impl Pool {
             });
             growth.when_overflowed(cx, |cx| {
                 let more = cx.call_function(further, (key,));
-                cx.update(removed, crate::asm::Alu::Add, more);
+                cx.update(removed, Alu::Add, more);
             });
         }
         removed
@@ -344,20 +344,14 @@ impl Growth {
     }
 
     fn ask_if_due(&self, cx: &mut Emitter<'_>) {
-        let ask = cx.routine(
-            &format!("ask_{}", self.added.0),
-            Linkage::Global,
-            |cx, []| {
-                let overflow = cx.load_word(self.word(state::OVERFLOW));
-                let (asked, due) = self.request(cx);
-                cx.when(overflow.below(due), |cx| cx.ret(0));
-                cx.when(asked.differs(due), |cx| {
-                    cx.store_word(self.word(state::ASKED), due);
-                    cx.events.ring_bell(cx);
-                });
-            },
-        );
-        cx.call_function(ask, ());
+        cx.block(|cx, done| {
+            let overflow = cx.load_word(self.word(state::OVERFLOW));
+            let (asked, due) = self.request(cx);
+            cx.jump_if(overflow.below(due), done);
+            cx.jump_if(asked.equals(due), done);
+            cx.store_word(self.word(state::ASKED), due);
+            cx.events.ring_bell(cx);
+        });
     }
 }
 

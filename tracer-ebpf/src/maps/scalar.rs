@@ -1,6 +1,6 @@
 //! A map with no key: global memory, reached with no look-up.
 
-use sonde_dsl::ir::{Block, Dest, Leaf};
+use sonde_dsl::ir::{Block, Cause, Dest, Leaf};
 
 use super::cell::{Cell, Change};
 use super::sides::{Sides, side_of};
@@ -39,7 +39,8 @@ impl Scalar {
 
     pub fn change(&self, cx: &mut Emitter<'_>, change: Change) {
         self.writing(cx, |cx, entry| {
-            self.cell.change(cx, entry.plus(8), change);
+            let lost = |cx: &mut Emitter<'_>| cx.fault(Cause::MapUpdateFailed);
+            self.cell.change(cx, entry.plus(8), change, lost);
             cx.store_word(entry, 1);
         });
     }

@@ -23,6 +23,10 @@ pub struct Usage {
     pub surveyed_early: bool,
     /// The `end` probes that do so.
     pub surveyed_at_end: Vec<ProbeId>,
+    /// The probes that the tracer fires and that iterate it.
+    pub iterated_by: Vec<ProbeId>,
+    /// How many instructions name it.
+    pub sites: usize,
     /// An attached probe changes it.
     pub live: bool,
     /// It is cleared or zeroed before `end`.
@@ -55,6 +59,7 @@ impl Usage {
     }
 
     fn note(&mut self, probe: ProbeId, op: &Op, frequency: Frequency) {
+        self.sites += 1;
         match op {
             Op::MapGet { .. } => {
                 self.read = true;
@@ -67,7 +72,11 @@ impl Usage {
             }
             Op::MapDelete { .. } => self.deleted = true,
             Op::MapLength { .. } => self.measured = true,
-            Op::ForEach { .. } => self.iterated = true,
+            Op::ForEach { .. } => {
+                self.iterated = true;
+                self.iterated_by
+                    .extend((!frequency.is_concurrent()).then_some(probe));
+            }
             _ => {}
         }
         if matches!(op, Op::MapLength { .. } | Op::ForEach { .. }) {

@@ -17,7 +17,7 @@ use self::tiers::Tiers;
 use self::totals::Totals;
 use super::key::tag;
 use super::scalar::Scalar;
-use super::table::Table;
+use super::table::{Roster, Table};
 use super::{Layout, Maps, Planned};
 use crate::events::{Listener, StackSource, usable_cpus};
 use crate::load::Loaded;
@@ -62,9 +62,20 @@ impl MapReader {
                 self.close_slots(table)
                     .map_err(|error| failure(map, &error))?;
             }
+            if let Some(roster) = table
+                .roster
+                .as_ref()
+                .filter(|roster| roster.probes.contains(&probe))
+            {
+                self.list_keys(table, roster)
+                    .map_err(|error| failure(map, &error))?;
+            }
             let bursts = usage.bursts.iter().filter(|(at, _)| *at == probe);
             if let Some(&(_, keys)) = bursts.max().filter(|_| usable_cpus() == 1) {
-                self.pools[table.pools[0].number].make_room(keys.min(KEYS_ON_ONE_CPU));
+                let links = table.roster.iter().map(|roster| &roster.links);
+                for pool in links.chain(table.pools.first()) {
+                    self.pools[pool.number].make_room(keys.min(KEYS_ON_ONE_CPU));
+                }
             }
         }
         Ok(())
@@ -83,6 +94,59 @@ impl MapReader {
         entries
             .iter()
             .try_for_each(|(key, cell)| self.insert(table, 0, key, cell))
+    }
+
+    fn list_keys(&self, table: &Table, roster: &Roster) -> io::Result<()> {
+        let (links, side) = (
+            &self.pools[roster.links.number],
+            table.sides.in_use(&self.loaded),
+        );
+        links.sweep(|_, _| true)?;
+        let mut keys = Vec::new();
+        self.sweep(table, side, false, |key, _| keys.push(key.to_vec()))?;
+        let (mut count, mut last) = (0, &[][..]);
+        for key in &keys {
+            if links.insert(key, last)? {
+                (count, last) = (count + 1, key);
+            }
+        }
+        let (head, mut last) = (self.loaded.words(roster.head), Record(last));
+        head[0].store(count, SeqCst);
+        head[1..]
+            .iter()
+            .for_each(|word| word.store(last.word(), SeqCst));
+        Ok(())
+    }
+
+    /// Visits the entries of one side that are in pools, and deletes them if `empties`.
+    fn sweep(
+        &self,
+        table: &Table,
+        side: usize,
+        empties: bool,
+        mut visit: impl FnMut(&[u8], &[u8]),
+    ) -> io::Result<()> {
+        let length = table
+            .lengths
+            .map(|lengths| &self.loaded.words(lengths)[side]);
+        if length.is_some_and(|length| length.load(SeqCst) == 0) {
+            return Ok(());
+        }
+        let ours = u64::from(table.id.0) << tag::MAP_SHIFT | side as u64;
+        let mask = u64::MAX << tag::MAP_SHIFT | tag::SIDE;
+        for pool in &table.pools {
+            self.pools[pool.number].sweep(|key, cell| {
+                let is_ours = !table.key.tagged || Record(key).word() & mask == ours;
+                if is_ours {
+                    visit(key, cell);
+                }
+                is_ours && empties
+            })?;
+        }
+        if let Some(length) = length.filter(|_| empties) {
+            length.store(0, SeqCst);
+        }
+        Ok(())
     }
 
     /// All that probes have sent must have been drained.
@@ -154,20 +218,7 @@ impl MapReader {
             cache.read(loaded, side, &mut visit);
             empties.then(|| cache.empty(loaded, side));
         }
-        let length = table.lengths.map(|lengths| &loaded.words(lengths)[side]);
-        if table.evicts || length.is_none_or(|length| length.load(SeqCst) != 0) {
-            let ours = u64::from(table.id.0) << tag::MAP_SHIFT | side as u64;
-            let mask = u64::MAX << tag::MAP_SHIFT | tag::SIDE;
-            for pool in &table.pools {
-                self.pools[pool.number].sweep(|key, cell| {
-                    let is_ours = !table.key.tagged || Record(key).word() & mask == ours;
-                    is_ours.then(|| visit(key, cell)).is_some() && empties
-                })?;
-            }
-        }
-        if let Some(length) = length.filter(|_| empties) {
-            length.store(0, SeqCst);
-        }
+        self.sweep(table, side, empties, visit)?;
         if after == AfterRead::Zero && remembers {
             let zeroed = totals.zeroed();
             self.spilled(table.id).absorb(zeroed);

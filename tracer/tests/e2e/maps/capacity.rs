@@ -46,7 +46,10 @@ fn tables_are_added_on_every_kernel() {
 #[test]
 fn many_long_keys_are_all_kept() {
     let body = "$text = str(args.buf); @counted[$text] = count(); @set[$text] = 1;";
-    let out = lossless(script(format!("{CALL} {{ {body} }}")), long_keys(20_000, 2, 20_000));
+    let out = lossless(
+        script(format!("{CALL} {{ {body} }}")),
+        long_keys(20_000, 2, 20_000),
+    );
     assert_eq!(numbers(&out, "@counted["), [2; 20_000]);
     assert_eq!(numbers(&out, "@set["), [1; 20_000]);
 }
@@ -63,9 +66,16 @@ fn a_timer_inserts_many_keys_with_interrupts_off() {
 fn limits_are_exact_and_losses_are_counted() {
     on_every_kernel();
     let limits = ["let @m = hash(100);", "config = { max_map_keys = 100 }"];
-    let uses = ["@m[args.count] = 1", "@m[str(args.buf)] = count()", "@m[args.count] = hist(args.pos)"];
+    let uses = [
+        "@m[args.count] = 1",
+        "@m[str(args.buf)] = count()",
+        "@m[args.count] = hist(args.pos)",
+    ];
     for (limit, statement) in limits.into_iter().cycle().zip(uses) {
-        let out = trace(format!("{limit} {CALL} {{ {statement}; }}"), long_keys(300, 1, 150));
+        let out = trace(
+            format!("{limit} {CALL} {{ {statement}; }}"),
+            long_keys(300, 1, 150),
+        );
         assert_eq!(out.stdout.matches("@m[").count(), 100, "{out}");
         out.stderr_has("Updates lost to a full map: 100\n");
     }
@@ -74,13 +84,21 @@ fn limits_are_exact_and_losses_are_counted() {
 #[test]
 fn deleting_makes_room_under_a_limit() {
     let text = "let @m = hash(2); begin { @m[1] = 1; @m[2] = 2; delete(@m, 1); @m[3] = 3; @m[2] = 4; exit(); }";
-    script(text).run().is("@m[3]: 3\n@m[2]: 4").stderr_lacks("WARNING");
+    script(text)
+        .run()
+        .is("@m[3]: 3\n@m[2]: 4")
+        .stderr_lacks("WARNING");
 }
 
 #[test]
 fn an_evicting_map_keeps_the_newest_key() {
     on_every_kernel();
-    let out = lossless(script(format!("let @m = lruhash(500); {CALL} {{ @m[args.count] = 1; }}")), keys(5000, 1, 5000));
+    let out = lossless(
+        script(format!(
+            "let @m = lruhash(500); {CALL} {{ @m[args.count] = 1; }}"
+        )),
+        keys(5000, 1, 5000),
+    );
     assert!(out.rows("@m").len() <= 500, "{out}");
     out.has("@m[4999]: 1").lacks("@m[0]:");
 }
@@ -90,8 +108,11 @@ fn map_memory(pid: u32) -> u64 {
     let files = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap();
     let infos = files.filter_map(|file| fs::read_to_string(file.ok()?.path()).ok());
     let memory = |info: String| {
-        let line = info.lines().find_map(|line| line.strip_prefix("memlock:"))?;
-        info.contains("map_type:").then(|| line.trim().parse::<u64>().unwrap())
+        let line = info
+            .lines()
+            .find_map(|line| line.strip_prefix("memlock:"))?;
+        info.contains("map_type:")
+            .then(|| line.trim().parse::<u64>().unwrap())
     };
     infos.filter_map(memory).sum()
 }
@@ -99,9 +120,14 @@ fn map_memory(pid: u32) -> u64 {
 #[test]
 fn a_small_script_takes_little_kernel_memory() {
     let cpus = std::thread::available_parallelism().unwrap().get() as u64;
-    let tracer = script(format!("{CALL} {{ @[comm] = count(); }}")).arg(0).attach();
+    let tracer = script(format!("{CALL} {{ @[comm] = count(); }}"))
+        .arg(0)
+        .attach();
     let memory = map_memory(tracer.pid());
-    assert!((1..(3 << 19) + cpus * (64 << 10)).contains(&memory), "{memory} bytes");
+    assert!(
+        (1..(3 << 19) + cpus * (64 << 10)).contains(&memory),
+        "{memory} bytes"
+    );
     tracer.interrupt();
 
     let mut tracer = script(r#"begin { @[1] = 1; printf("ready\n"); }"#).spawn();

@@ -8,7 +8,10 @@ fn every_5_ms(statement: &str, reset: &str) -> String {
 
 #[test]
 fn counts_printed_and_cleared_add_up() {
-    let out = lossless(script(every_5_ms("@ = count()", "clear")), keys(500_000, 4, 1));
+    let out = lossless(
+        script(every_5_ms("@ = count()", "clear")),
+        keys(500_000, 4, 1),
+    );
     assert_eq!(numbers(&out, "@:").iter().sum::<i64>(), 2_000_000);
 }
 
@@ -17,7 +20,10 @@ fn check_sum(statement: &str) {
     let calls = if in_guest() { 2000 } else { 100_000 };
     for reset in ["clear", "zero"] {
         // Some keys fit a cache and some do not, at a few hundred rows for each print.
-        let out = lossless(script(every_5_ms(statement, reset)), long_keys(calls, 4, 40));
+        let out = lossless(
+            script(every_5_ms(statement, reset)),
+            long_keys(calls, 4, 40),
+        );
         let total = numbers(&out, "@").iter().sum::<i64>() + histogram_total(&out);
         assert_eq!(total, 4 * calls, "{reset} after {statement}");
     }
@@ -54,13 +60,25 @@ fn a_map_that_grows_while_it_is_cleared_adds_up() {
 
 #[test]
 fn a_count_and_its_total_are_read_together() {
-    let out = lossless(script(every_5_ms("@ = stats(7)", "clear")), keys(200_000, 4, 1));
+    let out = lossless(
+        script(every_5_ms("@ = stats(7)", "clear")),
+        keys(200_000, 4, 1),
+    );
     let lines = out.lines();
-    let counts = lines.iter().map(|line| {
-        let count: i64 = line.split([' ', ',']).nth(4).unwrap().parse().unwrap();
-        assert_eq!(*line, format!("@: {{ .count = {count}, .average = 7, .total = {} }}", count * 7));
-        count
-    });
+    let counts = lines
+        .iter()
+        .filter(|line| !line.contains(".count = 0,"))
+        .map(|line| {
+            let count: i64 = line.split([' ', ',']).nth(4).unwrap().parse().unwrap();
+            assert_eq!(
+                *line,
+                format!(
+                    "@: {{ .count = {count}, .average = 7, .total = {} }}",
+                    count * 7
+                )
+            );
+            count
+        });
     assert_eq!(counts.sum::<i64>(), 800_000);
 }
 

@@ -18,7 +18,8 @@ fn three_million_lines_reach_a_file() {
 #[test]
 fn each_thread_keeps_its_order() {
     on_every_kernel();
-    let text = format!(r#"{CALL} {{ printf("%d %s %d %s\n", tid, str(args.buf), args.pos, comm); }}"#);
+    let text =
+        format!(r#"{CALL} {{ printf("%d %s %d %s\n", tid, str(args.buf), args.pos, comm); }}"#);
     let out = lossless(script(text), long_keys(2000, 4, 100));
     let mut next = BTreeMap::<&str, i64>::new();
     for line in out.lines() {
@@ -33,12 +34,12 @@ fn each_thread_keeps_its_order() {
 #[test]
 fn a_quiet_script_shows_each_line_as_it_comes() {
     on_every_kernel();
-    let text = r#"t:syscalls:sys_exit_read /pid == $1 && args.ret > 0/ { printf("read %d\n", args.ret); }"#;
+    let text = r#"t:syscalls:sys_exit_read /pid == $1 && args.ret > 0/ { printf("read %d\n", ++@reads); }"#;
     let mut reader = program("cat").spawn();
     let mut tracer = script(text).arg(reader.pid()).attach();
-    for length in 1..5 {
-        reader.send_line(&"x".repeat(length));
-        tracer.wait_for(&format!("read {}\n", length + 1));
+    for read in 1..5 {
+        reader.send_line("");
+        tracer.wait_for(&format!("read {read}\n"));
     }
     tracer.interrupt();
 }
@@ -46,7 +47,9 @@ fn a_quiet_script_shows_each_line_as_it_comes() {
 #[test]
 fn a_loop_in_begin_can_print_more_than_the_ring_holds() {
     on_every_kernel();
-    for tracer in old_and_new(r#"begin { for ($line : 0..50000) { printf("%d\n", $line); } exit(); }"#) {
+    for tracer in
+        old_and_new(r#"begin { for ($line : 0..50000) { printf("%d\n", $line); } exit(); }"#)
+    {
         assert_eq!(numbers(&tracer.run(), ""), Vec::from_iter(0..50_000));
     }
 }
@@ -77,8 +80,14 @@ fn a_full_ring_counts_its_losses_and_still_takes_control_events() {
     let out = while_stalled(&text, keys(5000, 1, 1));
     let lines = numbers(&out, "line");
     assert!((1..200).contains(&lines.len()), "{out}");
-    out.stderr_has(&format!("Events lost to a full buffer: {}\n", 5000 - lines.len()));
-    assert_eq!(out.lines()[lines.len()..], ["@calls_by_key[0]: 5000", "@calls: 5000"]);
+    out.stderr_has(&format!(
+        "Events lost to a full buffer: {}\n",
+        5000 - lines.len()
+    ));
+    assert_eq!(
+        out.lines()[lines.len()..],
+        ["@calls_by_key[0]: 5000", "@calls: 5000"]
+    );
 }
 
 #[test]

@@ -87,7 +87,10 @@ fn strings_of_every_length_are_distinct_keys() {
         };
         assert_eq!(out.rows("@counted"), rows(&|text| text, &|_| 6));
         assert_eq!(out.rows("@set"), rows(&|text| text, &|key| key));
-        assert_eq!(out.rows("@twice"), rows(&|text| format!("{text}, 5, {text}"), &|_| 6));
+        assert_eq!(
+            out.rows("@twice"),
+            rows(&|text| format!("{text}, 5, {text}"), &|_| 6)
+        );
     }
 }
 
@@ -139,7 +142,8 @@ fn keys_that_share_a_slot_stay_apart() {
 
 #[test]
 fn word_keys_use_all_64_bits() {
-    let text = format!("{CALL} {{ @m[(int64)(args.count << 62)] = args.count; @n[-1 - args.pos] = 1; }}");
+    let text =
+        format!("{CALL} {{ @m[(int64)(args.count << 62)] = args.count; @n[-1 - args.pos] = 1; }}");
     let out = lossless(script(text), keys(4, 1, 4));
     let expected = (0..4).map(|key: i64| ((key << 62).to_string(), key));
     assert_eq!(out.rows("@m"), expected.collect());
@@ -148,7 +152,7 @@ fn word_keys_use_all_64_bits() {
 
 #[test]
 fn end_sees_the_keys_in_slots() {
-    needs!(Linux(5, 13));
+    on_every_kernel();
     let text = format!(
         "{CALL} {{ @m[args.count] = args.count; }}
         end {{
@@ -156,13 +160,14 @@ fn end_sees_the_keys_in_slots() {
             for ($entry : @m) {{ @total += $entry.1; delete(@m, $entry.0); }}
         }}"
     );
-    let out = lossless(script(text), keys(5000, 1, 5000));
-    out.is("@length: 5001\n@total: 12497501");
+    for tracer in old_and_new(&text) {
+        lossless(tracer, keys(5000, 1, 5000)).is("@length: 5001\n@total: 12497501");
+    }
 }
 
 #[test]
 fn a_loop_stops_in_any_tier() {
-    needs!(Linux(5, 13));
+    on_every_kernel();
     let text = "begin {
         for ($key : 0..60000) { @m[$key] = 1; }
         for ($entry : @m) { @all++; }
@@ -171,7 +176,9 @@ fn a_loop_stops_in_any_tier() {
         for ($entry : @m) { delete(@m, $entry.0); }
         exit();
     }";
-    script(text).run().is("@all: 60000\n@many: 50000\n@some: 10");
+    for tracer in old_and_new(text) {
+        tracer.run().is("@all: 60000\n@many: 50000\n@some: 10");
+    }
 }
 
 #[test]
@@ -191,6 +198,24 @@ fn one_probe_can_use_a_hundred_maps() {
 }
 
 #[test]
+fn one_probe_can_use_its_maps_in_thousands_of_places() {
+    on_every_kernel();
+    let lines = if in_guest() { 100 } else { 1000 };
+    let line = |line| {
+        format!(
+            "@n[comm, {line}] = count(); @v[{line}] = @v[{line} - 1] + @t[$text]++; delete(@v, {line} - 1);
+            @h[0] = hist({line});\n"
+        )
+    };
+    let body: String = (1..=lines).map(line).collect();
+    let text = format!("{CALL} {{ $text = str(args.buf); {body} }}");
+    let out = lossless(sonde(["-"]).stdin(text), long_keys(1, 1, 1));
+    assert_eq!(numbers(&out, "@n[keys, "), vec![1; lines as usize]);
+    assert_eq!(numbers(&out, "@v["), [lines * (lines - 1) / 2]);
+    assert_eq!([out.value("@t[0]"), histogram_total(&out)], [lines; 2]);
+}
+
+#[test]
 fn probes_that_interrupt_each_other_lose_nothing() {
     let update = "@all[args_key % 50] = count(); @total++;";
     let text = format!(
@@ -200,5 +225,8 @@ fn probes_that_interrupt_each_other_lose_nothing() {
     );
     let out = lossless(script(text), keys(300_000, 2, 50));
     let expected = 600_000 + out.value("@samples");
-    assert_eq!([out.rows("@all").values().sum(), out.value("@total")], [expected; 2]);
+    assert_eq!(
+        [out.rows("@all").values().sum(), out.value("@total")],
+        [expected; 2]
+    );
 }

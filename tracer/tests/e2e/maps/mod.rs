@@ -29,7 +29,10 @@ fn spelling(key: i64) -> String {
 /// The script as this kernel runs it, and as the oldest that we support would.
 fn old_and_new(text: &str) -> Vec<Cmd> {
     let old = script(text).env("SONDE_KERNEL_FEATURES", "5.10");
-    [script(text)].into_iter().chain((!in_guest()).then_some(old)).collect()
+    [script(text)]
+        .into_iter()
+        .chain((!in_guest()).then_some(old))
+        .collect()
 }
 
 /// Traces `target`, and fails if anything was lost.
@@ -42,17 +45,28 @@ fn lossless(tracer: Cmd, target: Cmd) -> Output {
 
 /// The keys from 0 up to `count`, each with its value.
 fn numbered(count: i64, value: impl Fn(i64) -> i64) -> BTreeMap<String, i64> {
-    (0..count).map(|key| (key.to_string(), value(key))).collect()
+    (0..count)
+        .map(|key| (key.to_string(), value(key)))
+        .collect()
 }
 
 /// The numbers on the lines that start with `prefix`.
 fn numbers(out: &Output, prefix: &str) -> Vec<i64> {
     let lines = out.stdout.lines().filter(|line| line.starts_with(prefix));
-    lines.filter_map(|line| line.rsplit(' ').next()?.parse().ok()).collect()
+    lines
+        .filter_map(|line| line.rsplit(' ').next()?.parse().ok())
+        .collect()
 }
 
 /// The sum of the bars of every histogram that was printed.
 fn histogram_total(out: &Output) -> i64 {
-    let count = |line: &str| line.split_once(" |")?.0.rsplit(' ').next()?.parse::<i64>().ok();
+    let count = |line: &str| {
+        line.split_once(" |")?
+            .0
+            .rsplit(' ')
+            .next()?
+            .parse::<i64>()
+            .ok()
+    };
     out.stdout.lines().filter_map(count).sum()
 }
