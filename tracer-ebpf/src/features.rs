@@ -4,6 +4,7 @@
 //! tests reach the code for old kernels anywhere, `SONDE_KERNEL_FEATURES=5.10` hides everything
 //! that came after that release.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use crate::asm::Helper;
@@ -43,6 +44,9 @@ pub enum Feature {
 /// A kernel release: major and minor.
 pub type Release = (u32, u32);
 
+/// One bit for each [`Feature`].
+static REFUSED: AtomicU64 = AtomicU64::new(0);
+
 impl Feature {
     /// The first release that has it.
     pub fn since(self) -> Release {
@@ -63,7 +67,15 @@ impl Feature {
         }
     }
 
+    /// Does without it from now on.
+    pub fn refuse(self) {
+        REFUSED.fetch_or(1 << self as u32, Ordering::Relaxed);
+    }
+
     pub fn is_present(self) -> bool {
+        if REFUSED.load(Ordering::Relaxed) & (1 << self as u32) != 0 {
+            return false;
+        }
         release() >= self.since() || pretended().is_none() && self.was_backported()
     }
 

@@ -25,4 +25,4 @@ mod stack;
 mod syscalls;
 
 pub use engine::{Compiled, KernelEngine, Options};
-pub use features::{Feature, release as kernel_release};
+pub use features::Feature;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::{ArgAction, Parser, ValueEnum};
+use sonde_ebpf::Feature;
 use sonde_report::script::OutputFormat;
 
 use crate::run::Buffering;
@@ -99,7 +100,7 @@ pub struct Arguments {
     pub allow_unsafe: bool,
     /// Do without these: kprobe_multi, kprobe_session, uprobe_multi
     #[arg(long, value_name = "FEATURE[,FEATURE]", value_delimiter = ',')]
-    pub no_feature: Vec<String>,
+    no_feature: Vec<String>,
 
     /// Run the script's test probes
     #[arg(long)]
@@ -189,13 +190,20 @@ impl Arguments {
             self.warnings < 2,
             "USAGE: -kk has been deprecated. Use a single -k."
         );
-        let features = ["kprobe_multi", "kprobe_session", "uprobe_multi"];
-        ensure!(
-            (self.no_feature.iter()).all(|name| features.contains(&name.as_str())),
-            "USAGE: --no-feature can only have values '{}'.",
-            features.join(",")
-        );
         Ok(())
+    }
+
+    pub fn refused_features(&self) -> Result<Vec<Feature>> {
+        let mut features = Vec::new();
+        for name in &self.no_feature {
+            features.extend_from_slice(match name.trim() {
+                "kprobe_multi" => &[Feature::KprobeBatches],
+                "uprobe_multi" => &[Feature::UprobeBatches, Feature::UprobeBatchesByProcess],
+                "kprobe_session" => &[],
+                _ => bail!("USAGE: --no-feature can only have values 'kprobe_multi,kprobe_session,uprobe_multi'."),
+            });
+        }
+        Ok(features)
     }
 
     pub fn mode(&self) -> Result<Mode> {

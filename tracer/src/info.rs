@@ -8,8 +8,7 @@ use sonde_ebpf::Feature;
 
 use crate::script::BPFTRACE_VERSION;
 
-/// `refused` are the features that `--no-feature` turned off.
-pub fn report(refused: &[String]) -> String {
+pub fn report() -> String {
     let system = rustix::system::uname();
     let [name, release, version, machine] = [
         system.sysname(),
@@ -26,11 +25,12 @@ pub fn report(refused: &[String]) -> String {
     text += "  libdw (DWARF support): yes\n  libsystemd (systemd notify support): yes\n";
     text += "  dwunwind (DWARF stack unwinding): yes\n";
 
-    let since = |release| sonde_ebpf::kernel_release() >= release;
     let exists = |path| Path::new(path).exists();
     let has_btf = exists("/sys/kernel/btf/vmlinux");
     let has_kprobes = exists("/sys/bus/event_source/devices/kprobe");
     let has_uprobes = exists("/sys/bus/event_source/devices/uprobe");
+    let kernel_symbols = std::fs::read_to_string("/proc/kallsyms").unwrap_or_default();
+    let has_fprobes = has_kprobes && kernel_symbols.contains(" register_fprobe_ips\n");
     let btf_files = std::fs::read_dir("/sys/kernel/btf").map_or(0, Iterator::count);
     let helpers = [
         ("dpath", has_btf),
@@ -42,10 +42,16 @@ pub fn report(refused: &[String]) -> String {
     let features = [("btf", has_btf), ("module btf", btf_files > 1)];
     let probes = [
         ("kprobe", has_kprobes),
-        ("kprobe_multi", has_kprobes && since((5, 18))),
+        (
+            "kprobe_multi",
+            has_fprobes && Feature::KprobeBatches.is_present(),
+        ),
         ("kprobe_session", false),
         ("uprobe", has_uprobes),
-        ("uprobe_multi", has_uprobes && since((6, 6))),
+        (
+            "uprobe_multi",
+            has_uprobes && Feature::UprobeBatches.is_present(),
+        ),
         ("iter", has_btf),
     ];
     let sections: [(_, &[_]); 3] = [
@@ -56,8 +62,7 @@ pub fn report(refused: &[String]) -> String {
     for (heading, entries) in sections {
         let _ = writeln!(text, "\n{heading}");
         for &(name, present) in entries {
-            let usable = present && !refused.iter().any(|refused| refused == name);
-            let _ = writeln!(text, "  {name}: {}", if usable { "yes" } else { "no" });
+            let _ = writeln!(text, "  {name}: {}", if present { "yes" } else { "no" });
         }
     }
     text

@@ -40,8 +40,11 @@ pub fn main(name: &str, words: &[OsString]) -> Result<u8> {
         return run::print(concat!("sonde v", env!("CARGO_PKG_VERSION"), "\n"));
     }
     arguments.check()?;
+    for feature in arguments.refused_features()? {
+        feature.refuse();
+    }
     if arguments.info {
-        return run::print(&info::report(&arguments.no_feature));
+        return run::print(&info::report());
     }
 
     let mut settings = settings(&arguments)?;
@@ -191,8 +194,12 @@ fn read_script(path: &Path) -> Result<Source> {
         !bytes.contains(&0),
         "'{name}' is not a script: it holds zero bytes, so it is binary or UTF-16"
     );
-    // Comments in old scripts can be in any encoding.
-    let source = Source::new(name, &String::from_utf8_lossy(&bytes));
+    // Comments in old scripts can be in any encoding, and their lines can end in CR alone.
+    let mut text = String::from_utf8_lossy(&bytes);
+    if !text.contains('\n') {
+        text = text.replace('\r', "\n").into();
+    }
+    let source = Source::new(name, &text);
     Ok(match path.parent().filter(|_| !is_stdin) {
         Some(parent) if parent.as_os_str().is_empty() => source.in_directory("."),
         Some(parent) => source.in_directory(parent),

@@ -13,7 +13,7 @@ mod settings;
 mod signals;
 mod target;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use sonde_dsl::diagnostic::{Diagnostic, Severity};
 use sonde_dsl::engine::EngineError;
 use sonde_dsl::ir::Program;
@@ -49,6 +49,10 @@ pub fn run(script: Source, settings: &Settings, sink: &mut dyn Sink) -> Result<u
     let Some(mut program) = program else {
         return Ok(SCRIPT_FAILED);
     };
+    ensure!(
+        !program.probes.is_empty(),
+        "No probes to attach: the script has none that can run."
+    );
     if let Some(pattern) = &settings.probe_filter {
         filter::keep_matching(&mut program, pattern)?;
         if program.probes.is_empty() {

@@ -46,6 +46,13 @@ fn a_script_from_a_file_or_standard_input() {
     )
     .unwrap();
     sonde([file.display()]).run().is("1");
+    sonde(["-"])
+        .stdin("// Old.\rbegin { print(2); }\r")
+        .run()
+        .is("2");
+    sonde(["-"])
+        .stdin("// Nothing.")
+        .fails("No probes to attach");
     sonde(["-"]).stdin(HELLO).run().is("hello");
 
     fs::write(&file, "begin {\n  nonesuch();\n}").unwrap();
@@ -161,7 +168,7 @@ fn headers_from_flags() {
 #[test]
 fn listing() {
     let name = "tracepoint:syscalls:sys_enter_openat";
-    sonde(["-l", "t:syscalls:sys_enter_op*at"]).run().is(name);
+    sonde(["-l", "t:syscalls:sys_enter_op*nat"]).run().is(name);
     sonde(["-lv", name])
         .run()
         .has("    const char * filename\n");
@@ -199,6 +206,25 @@ fn info_describes_the_kernel() {
     sonde(["--info", "--no-feature", "uprobe_multi"])
         .run()
         .has("uprobe_multi: no");
+}
+
+#[test]
+fn a_refused_feature_is_not_used() {
+    needs!(Linux(6, 10));
+    let uses_multi_link = |flags: &[&str]| {
+        let text = "uprobe:libc:getpgrp, uprobe:libc:getsid { }";
+        let target = program("cat").spawn();
+        let tracer = script(text)
+            .args(flags)
+            .arg("-p")
+            .arg(target.pid())
+            .attach();
+        let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", tracer.pid())).unwrap();
+        let mut texts = descriptors.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok());
+        texts.any(|text| text.contains("uprobe_multi"))
+    };
+    assert!(uses_multi_link(&[]));
+    assert!(!uses_multi_link(&["--no-feature", "uprobe_multi"]));
 }
 
 #[test]
