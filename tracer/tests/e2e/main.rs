@@ -16,3 +16,4 @@ mod primitives;
 mod printing;
 mod run_loop;
 mod random;
+mod stacks;

@@ -1,6 +1,6 @@
 // chain MODE COUNT [ARGUMENT...]: calls getppid COUNT times from a known chain of functions.
 // build: -O2 -fomit-frame-pointer
-// build fp: -O1 -fno-omit-frame-pointer
+// build fp: -O1 -fno-omit-frame-pointer -Wl,-z,now
 // build notables: -O1 -g0 -fno-omit-frame-pointer -fno-asynchronous-unwind-tables
 // build stripped: -O2 -fomit-frame-pointer -s
 // build static: -O2 -fomit-frame-pointer -static -DSTATIC
@@ -121,6 +121,7 @@ FRAME void run_generated(void) {
 #ifndef STATIC
 FRAME void load(const char *path) {
     void *library = dlopen(path, RTLD_NOW);
+    usleep(100000); // A tracer takes a moment to hear that code was replaced.
     ((void (*)(void (*)(void)))dlsym(library, "plugin"))(outer);
     dlclose(library);
 }
