@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use object::Object;
+
 use crate::elf::{Elf, Segment};
 use crate::file::Root;
 use crate::go::GoTable;
@@ -23,6 +25,7 @@ pub struct Module {
     pub root: Root,
     pub path: PathBuf,
     pub build_id: Option<Box<[u8]>>,
+    pub is_64_bit: bool,
     segments: Vec<Segment>,
     frame_tables: OnceLock<FrameTables>,
     go: OnceLock<Option<GoTable>>,
@@ -34,6 +37,7 @@ impl Module {
         Self {
             id: COUNT.fetch_add(1, Relaxed),
             build_id: elf.build_id().map(Box::from),
+            is_64_bit: elf.object().is_some_and(|object| object.is_64()),
             segments: elf.segments(),
             elf,
             root,

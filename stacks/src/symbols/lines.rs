@@ -2,12 +2,10 @@
 
 use std::cell::Cell;
 
-use gimli::{Dwarf, EndianReader, LittleEndian, Reader as _, SectionId};
+use gimli::{Dwarf, Reader, SectionId};
 
+use super::limited::{LimitedReader, with_limits};
 use crate::elf::Elf;
-use crate::file::Bytes;
-
-type Reader = EndianReader<LittleEndian, Bytes>;
 
 const DEEPEST_INLINING: usize = 256;
 
@@ -19,8 +17,10 @@ pub struct Call {
 }
 
 pub struct Lines {
-    context: addr2line::Context<Reader>,
+    context: addr2line::Context<LimitedReader>,
     size: usize,
+    /// Decoding all of a sound file takes a few reads for each byte.
+    reads_left: Cell<u64>,
 }
 
 impl Lines {
@@ -40,21 +40,30 @@ impl Lines {
             let section = (!unused).then(|| file.section(id.name())).flatten();
             let bytes = section.map(|section| section.bytes).unwrap_or_default();
             size.set(size.get() + bytes.len());
-            Ok::<_, gimli::Error>(Reader::new(bytes, LittleEndian))
+            Ok::<_, gimli::Error>(LimitedReader::from(bytes))
         };
         let mut dwarf = Dwarf::load(|id| section(debug, id)).ok()?;
         if let Some(supplement) = supplement {
             dwarf.load_sup(|id| section(supplement, id)).ok()?;
         }
-        let context = addr2line::Context::from_dwarf(dwarf).ok()?;
+        let reads_left = Cell::new(16 * size.get() as u64);
+        let context = with_limits(&reads_left, || addr2line::Context::from_dwarf(dwarf)).ok()?;
         Some(Self {
             context,
             size: size.get(),
+            reads_left,
         })
     }
 
     /// The calls in progress at an address as linked, innermost first.
     pub fn calls(&self, address: u64) -> Vec<Call> {
+        const READS_PER_LOOKUP: u64 = 1024;
+        self.reads_left
+            .set(self.reads_left.get() + READS_PER_LOOKUP);
+        with_limits(&self.reads_left, || self.find_calls(address))
+    }
+
+    fn find_calls(&self, address: u64) -> Vec<Call> {
         let mut calls = Vec::new();
         let Ok(mut frames) = self.context.find_frames(address).skip_all_loads() else {
             return calls;

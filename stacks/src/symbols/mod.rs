@@ -1,10 +1,13 @@
 //! From addresses to the names of functions.
 
 mod demangle;
+mod limited;
 mod lines;
 mod module_names;
 mod perf_map;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::time::{Duration, Instant};
 

@@ -20,7 +20,7 @@ use crate::trace::{End, Location, Trace};
 pub use arch::RED_ZONE;
 use cursor::{Cursor, Stuck};
 pub use memory::{Memory, ProcessMemory, Registers};
-use rule::Rule;
+pub(crate) use rule::Rule;
 pub(crate) use tables::FrameTables;
 
 /// A deeper stack is cut.
@@ -85,6 +85,12 @@ impl Unwinder {
         memory: &M,
         limit: Option<usize>,
     ) -> Unwound {
+        if let Some(trace) = self.unwind_unusual(space, registers, memory, limit) {
+            return Unwound {
+                trace,
+                witnesses: None,
+            };
+        }
         let mut cursor = Cursor::new(registers, memory);
         let mut locations = Vec::new();
         let outcome = self.walk(space, &mut cursor, limit, &mut locations);
@@ -103,6 +109,48 @@ impl Unwinder {
         }
     }
 
+    /// The stacks that the usual rules do not fit.
+    fn unwind_unusual<M: Memory + ?Sized>(
+        &mut self,
+        space: SpaceId,
+        registers: &Registers,
+        memory: &M,
+        limit: Option<usize>,
+    ) -> Option<Trace> {
+        let [ip, sp] = [arch::RETURN_ADDRESS, arch::STACK_POINTER].map(|index| registers.0[index]);
+        let is_code = |address| self.processes.tracker().code(space, address).is_some();
+        let mut trace = Trace {
+            space: Some(space),
+            ..Trace::default()
+        };
+        if memory.word(sp?).is_none() && !is_code(ip?) {
+            // In the middle of exec: the old program is gone, and the new one has not begun.
+            return Some(trace);
+        }
+        let place = self.processes.tracker().code(space, ip?)?.place?;
+        if place.module.is_64_bit {
+            return None;
+        }
+        // A 32-bit program has only its frame pointers followed. One word holds both halves of a link.
+        let links = std::iter::successors(
+            registers.0[arch::FRAME_POINTER].and_then(|link| memory.word(link)),
+            |link| memory.word(link & u64::from(u32::MAX)),
+        );
+        let callers = links.map(|link| Location {
+            address: link >> 32,
+            is_return: true,
+        });
+        let callers = callers.take_while(|caller| is_code(caller.address));
+        let all = [Location::at(ip?)].into_iter().chain(callers);
+        trace.locations = all
+            .take(limit.unwrap_or(usize::MAX).min(MOST_FRAMES))
+            .collect();
+        if Some(trace.locations.len()) != limit {
+            trace.end = End::Cut;
+        }
+        Some(trace)
+    }
+
     fn walk<M: Memory + ?Sized>(
         &mut self,
         space: SpaceId,
@@ -112,10 +160,11 @@ impl Unwinder {
     ) -> Result<(), Stuck> {
         let mut location = Location::at(cursor.register(arch::RETURN_ADDRESS)?);
         while limit != Some(0) && locations.len() < MOST_FRAMES {
-            let Some(rule) = self.rule(space, location) else {
-                // The instruction pointer is a fact, but a return address outside all code is junk.
-                locations.extend(locations.is_empty().then_some(location));
-                return Err(Stuck::Unavailable);
+            let rule = match self.rule(space, location) {
+                Some(rule) => rule,
+                // A call through a bad pointer, whose caller is just what the user wants to know.
+                None if !location.is_return => Arc::new(arch::sized_frame(0)),
+                None => return Err(Stuck::Unavailable),
             };
             // A handler returns to the first instruction of the code that ends it.
             location.is_return &= !rule.is_signal;

@@ -35,8 +35,7 @@ pub struct FrameTables {
 
 impl FrameTables {
     pub fn new(elf: &Elf) -> Self {
-        let object = elf.object().filter(|object| object.is_64());
-        let header = object.as_ref().and_then(|_| elf.unwind_header());
+        let header = elf.unwind_header();
         let mut bases = BaseAddresses::default()
             .set_eh_frame_hdr(header.as_ref().map_or(0, |header| header.address));
         let through_header = || {
@@ -47,11 +46,10 @@ impl FrameTables {
                 bytes: elf.loaded_at(address)?,
             })
         };
-        let eh_frame =
-            through_header().or_else(|| object.as_ref().and_then(|_| elf.section(".eh_frame")));
+        let eh_frame = through_header().or_else(|| elf.section(".eh_frame"));
         bases = bases.set_eh_frame(eh_frame.as_ref().map_or(0, |section| section.address));
         Self {
-            entry_point: object.map_or(0, |object| object.entry()),
+            entry_point: elf.object().map_or(0, |object| object.entry()),
             elf: elf.clone(),
             bases,
             header,
