@@ -68,13 +68,20 @@ fn shorten_jumps(code: &mut Vec<Inst>, labels: u32) {
         match inst {
             Inst::Label(label) if !used[label.index()] => continue,
             Inst::Label(label) => {
-                while let Some(last) = kept.iter().rposition(|i| !matches!(i, Inst::Site(_))) {
+                let before = |kept: &[Inst], end: usize| {
+                    kept[..end]
+                        .iter()
+                        .rposition(|i| !matches!(i, Inst::Site(_)))
+                };
+                while let Some(last) = before(&kept, kept.len()) {
                     if kept[last].target() == Some(label) {
                         kept.remove(last);
-                    } else if let [.., Inst::Branch(test, over), Inst::Jump(target)] = kept[..=last]
+                    } else if let Some(previous) = before(&kept, last)
+                        && let (&Inst::Branch(test, over), &Inst::Jump(target)) =
+                            (&kept[previous], &kept[last])
                         && over == label
                     {
-                        kept[last - 1] = Inst::Branch(!test, target);
+                        kept[previous] = Inst::Branch(!test, target);
                         kept.remove(last);
                     } else {
                         break;

@@ -36,8 +36,8 @@ impl Emitter<'_> {
             }
             Input::Pid => return self.local_id(Id::Process).into(),
             Input::Tid => return self.local_id(Id::Thread).into(),
-            Input::GlobalPid => return self.half(Helper::PidTgid, true).into(),
-            Input::GlobalTid => return self.half(Helper::PidTgid, false).into(),
+            Input::GlobalPid => return self.global_id(Id::Process).into(),
+            Input::GlobalTid => return self.global_id(Id::Thread).into(),
             Input::Gid => return self.half(Helper::UidGid, true).into(),
             Input::Uid => return self.half(Helper::UidGid, false).into(),
             Input::AddressSpace => return self.stacks.address_space(self),

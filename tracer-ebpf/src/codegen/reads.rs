@@ -6,7 +6,7 @@ use sonde_dsl::types::Int;
 use super::Cast;
 use super::{Buffer, Bytes, Emitter, Trigger};
 use crate::asm::{Control, Helper, Label, Operand, Place, Var};
-use crate::{gate, kernel_types};
+use crate::kernel_types;
 
 /// The helpers for the kernel's memory and for the process's.
 const BYTES: [Helper; 2] = [Helper::ReadKernel, Helper::ReadUser];
@@ -91,8 +91,7 @@ impl Emitter<'_> {
     ) -> Var {
         let address = self.add(address, offset);
         // The nanoseconds saved are not worth reading the kernel's types for.
-        let is_hot = gate::applies_to(&self.program.probes[self.probe.index()]);
-        let worthwhile = space != Space::User && is_hot && kernel_types::are_read();
+        let worthwhile = space != Space::User && self.is_hot() && kernel_types::are_read();
         let cast = worthwhile.then(Cast::available).flatten();
         let Some(cast) = cast else {
             return self.read_with_helper(space, address, int, failed);

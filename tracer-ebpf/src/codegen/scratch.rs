@@ -146,18 +146,29 @@ impl Emitter<'_> {
         let probe = &self.program.probes[self.probe.index()];
         let attached = gate::applies_to(probe) || probe.points.len() != 1;
         self.scratch.used_by_attached |= attached;
-        let claim_slot = attached.then(|| claim_routine(self, map));
+        let claim_spare = attached.then(|| spare_routine(self, map));
         self.bind(failed);
         self.set_site(probe.site);
         self.fault(Cause::NestedTooDeep);
         self.ret(0);
         let claim = |b: &mut Builder| {
-            let pointer = match claim_slot {
-                Some(claim_slot) => b.call_function(claim_slot, ()),
-                None => look_up(b, map, 0),
-            };
-            b.jump_if(pointer.equals(0), failed);
-            b.set_scratch(pointer);
+            b.block(|b, claimed| {
+                let take = |b: &mut Builder, pointer: Var| {
+                    b.set_scratch(pointer);
+                    b.jump(claimed);
+                };
+                let pointer = match claim_spare {
+                    Some(claim_spare) => {
+                        let cpu = b.call(Helper::Cpu, ());
+                        let own = b.add(cpu, 1);
+                        try_slot(b, map, own, take);
+                        b.call_function(claim_spare, ())
+                    }
+                    None => look_up(b, map, 0),
+                };
+                b.jump_if(pointer.equals(0), failed);
+                take(b, pointer);
+            });
         };
         self.hold_scratch(claim, |b| {
             if attached {
@@ -194,22 +205,24 @@ fn look_up(b: &mut Builder, map: MapRef, slot: impl Into<Operand>) -> Var {
     })
 }
 
-/// A function that returns a pointer to the slot that it has claimed, or null.
-fn claim_routine(b: &mut Builder, map: MapRef) -> FunctionRef {
-    // Runs `claimed` with the slot's address if it gets the slot.
-    let try_slot = |b: &mut Builder, slot: Var, claimed: &dyn Fn(&mut Builder, Var)| {
-        let pointer = look_up(b, map, slot);
-        b.when(pointer.equals(0), |b| b.ret(0));
+/// Runs `claimed` with the slot's address if there is such a slot and it was free.
+fn try_slot(b: &mut Builder, map: MapRef, slot: Var, claimed: impl FnOnce(&mut Builder, Var)) {
+    let pointer = look_up(b, map, slot);
+    b.when(pointer.differs(0), |b| {
         let others = b.try_claim(pointer.at(CLAIMED.offset as u32));
         b.when(others.equals(0), |b| {
             b.store_word(pointer.at(NUMBER.offset as u32), slot);
             claimed(b, pointer);
         });
-    };
+    });
+}
+
+/// A function that returns a pointer to the spare slot that it has claimed, or null.
+fn spare_routine(b: &mut Builder, map: MapRef) -> FunctionRef {
     let search_group = b.routine("claim_in_group", Linkage::Global, |b, [first]| {
         b.repeat(SPARE_GROUP, 1, |b, index, _| {
             let slot = b.add(first, index);
-            try_slot(b, slot, &|b, _| b.ret(slot));
+            try_slot(b, map, slot, |b, _| b.ret(slot));
         });
     });
     let search = b.routine("claim_spare", Linkage::Global, |b, []| {
@@ -223,10 +236,7 @@ fn claim_routine(b: &mut Builder, map: MapRef) -> FunctionRef {
             },
         );
     });
-    b.routine("claim_scratch", Linkage::Static, |b, []| {
-        let cpu = b.call(Helper::Cpu, ());
-        let own = b.add(cpu, 1);
-        try_slot(b, own, &|b, pointer| b.ret(pointer));
+    b.routine("spare_scratch", Linkage::Static, |b, []| {
         let spare = b.call_function(search, ());
         b.when(spare.differs(0), |b| {
             let pointer = look_up(b, map, spare);

@@ -8,9 +8,9 @@ use sonde_dsl::ir::{Shape, Space, Word};
 use sonde_dsl::types::Int;
 
 use super::{Buffer, Bytes, Emitter};
-use crate::asm::{Alu, Control, Helper, Label, Linkage, Operand, Var};
-use crate::kernel_types;
+use crate::asm::{Alu, Control, Helper, Label, Linkage, Operand, Place, Var};
 use crate::object::FunctionRef;
+use crate::{features, gate, kernel_types};
 
 const COMM: Shape = Shape::Text(15);
 
@@ -39,11 +39,31 @@ fn namespace() -> Option<u64> {
 }
 
 impl Emitter<'_> {
+    /// Whether the probe runs on events, so that a few nanoseconds matter.
+    pub(super) fn is_hot(&self) -> bool {
+        gate::applies_to(&self.program.probes[self.probe.index()])
+    }
+
+    /// A field of the current task, where a plain load can replace a helper call.
+    fn task_field(&mut self, field: &str) -> Option<Place> {
+        // Before this release, a short name can be followed by the end of a longer one.
+        let possible = self.is_hot() && features::release() >= (5, 17);
+        let offset = possible.then(|| kernel_types::cheap_field_offset("task_struct", field))??;
+        Some(self.call(Helper::TypedTask, ()).at(offset))
+    }
+
+    pub(super) fn global_id(&mut self, id: Id) -> Var {
+        match self.task_field(if id == Id::Process { "tgid" } else { "pid" }) {
+            Some(field) => self.load(field, Int::U32),
+            None => self.half(Helper::PidTgid, id == Id::Process),
+        }
+    }
+
     /// The kernel's helper for this knows only tasks that are in the very same namespace, and not
     /// those in the namespaces below it, which have ids here too.
     pub(super) fn local_id(&mut self, id: Id) -> Var {
         if namespace().is_none() {
-            return self.half(Helper::PidTgid, id == Id::Process);
+            return self.global_id(id);
         }
         let find_upid = self.upid_routine();
         let name = if id == Id::Process {
@@ -111,9 +131,13 @@ impl Emitter<'_> {
         } else {
             Buffer::at(COMM, self.temporary(size))
         };
-        // From Linux 5.17 to 6.3, the helper does not pad.
-        self.zero(comm.place, size);
-        self.call(Helper::Comm, (comm.place, size));
+        if let Some(field) = self.task_field("comm") {
+            self.copy(comm.place, field, size);
+        } else {
+            // From Linux 5.17 to 6.3, the helper does not pad.
+            self.zero(comm.place, size);
+            self.call(Helper::Comm, (comm.place, size));
+        }
         if comm != dst {
             self.assign(dst, comm.into());
         }
