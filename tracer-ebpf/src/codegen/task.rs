@@ -29,6 +29,30 @@ pub(super) enum Id {
     Thread,
 }
 
+/// Offsets in `struct task_struct`.
+#[derive(Debug, Clone, Copy)]
+struct TaskFields {
+    tgid: u32,
+    pid: u32,
+    comm: u32,
+}
+
+impl TaskFields {
+    fn if_cheap() -> Option<Self> {
+        static FIELDS: OnceLock<Option<TaskFields>> = OnceLock::new();
+        *FIELDS.get_or_init(|| {
+            // Before this release, a short name can be followed by the end of a longer one.
+            (features::release() >= (5, 17)).then_some(())?;
+            let offset = |field| kernel_types::cheap_field_offset("task_struct", field);
+            Some(Self {
+                tgid: offset("tgid")?,
+                pid: offset("pid")?,
+                comm: offset("comm")?,
+            })
+        })
+    }
+}
+
 /// The inode of the tracer's pid namespace, unless that is the initial one.
 fn namespace() -> Option<u64> {
     static NAMESPACE: OnceLock<Option<u64>> = OnceLock::new();
@@ -45,15 +69,19 @@ impl Emitter<'_> {
     }
 
     /// A field of the current task, where a plain load can replace a helper call.
-    fn task_field(&mut self, field: &str) -> Option<Place> {
-        // Before this release, a short name can be followed by the end of a longer one.
-        let possible = self.is_hot() && features::release() >= (5, 17);
-        let offset = possible.then(|| kernel_types::cheap_field_offset("task_struct", field))??;
+    fn task_field(&mut self, field: impl FnOnce(TaskFields) -> u32) -> Option<Place> {
+        let offset = field(self.is_hot().then(TaskFields::if_cheap)??);
         Some(self.call(Helper::TypedTask, ()).at(offset))
     }
 
     pub(super) fn global_id(&mut self, id: Id) -> Var {
-        match self.task_field(if id == Id::Process { "tgid" } else { "pid" }) {
+        match self.task_field(|task| {
+            if id == Id::Process {
+                task.tgid
+            } else {
+                task.pid
+            }
+        }) {
             Some(field) => self.load(field, Int::U32),
             None => self.half(Helper::PidTgid, id == Id::Process),
         }
@@ -131,7 +159,7 @@ impl Emitter<'_> {
         } else {
             Buffer::at(COMM, self.temporary(size))
         };
-        if let Some(field) = self.task_field("comm") {
+        if let Some(field) = self.task_field(|task| task.comm) {
             self.copy(comm.place, field, size);
         } else {
             // From Linux 5.17 to 6.3, the helper does not pad.
