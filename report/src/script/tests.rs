@@ -185,6 +185,47 @@ fn a_series_folds_every_cpu_and_forgets_old_intervals() {
     assert_eq!(points(SeriesFold::Last), "2 - 9");
 }
 
+#[test]
+fn rows_sort_as_their_values_and_keys_compare() {
+    // Few values and long shared prefixes, so that ties go deep into the key.
+    let text = |n: i64| {
+        format!(
+            "{}{}",
+            "a".repeat(n as usize % 17),
+            ["", "b", "ab"][n as usize % 3]
+        )
+    };
+    let mut entries: Vec<_> = (0..3000)
+        .map(|n| (n % 5 - 2, text(n), n * 7919 % 3001 - 1500))
+        .collect();
+    let row = |(value, text, number): &(i64, String, i64)| {
+        let mut key = leaf(text.as_bytes());
+        push_word(&mut key, *number as u64);
+        Row {
+            key,
+            cell: Cell::Word(*value as u64),
+        }
+    };
+    let rows: Vec<_> = entries.iter().map(row).collect();
+    let map = Map {
+        name: "@".into(),
+        key: Some(Type::Tuple([Type::String(32), Type::I64].into())),
+        value: MapValue::Sum { signed: true },
+        declaration: None,
+        site: SiteId(0),
+    };
+    entries.sort();
+    for (top, shown) in [(0, 3000), (700, 700), (9999, 3000)] {
+        let line = |(value, text, number): &_| format!("@[{text}, {number}]: {value}\n");
+        let expected: String = entries[3000 - shown..].iter().map(line).collect();
+        let print = |printer: &mut Printer| {
+            printer.start_capture();
+            printer.map(&map, &rows, Selection { top, divisor: 0 });
+        };
+        assert!(printed(OutputFormat::Text, print) == expected, "top {top}");
+    }
+}
+
 fn command(format: &str, text: &str) -> Result<ShellCommand, String> {
     let format = Format::parse(format.as_bytes()).unwrap();
     let (program, record) = (Program::default(), leaf(text.as_bytes()));

@@ -22,6 +22,7 @@ const LONGEST: usize = 1 << 20;
 pub struct Calendar {
     /// When the monotonic and boot clocks read zero. Taken once, so equal readings print alike.
     origins: [Option<Duration>; 2],
+    leap_seconds: Option<Duration>,
     /// The last second that was broken down, since that takes a lock and a search.
     recent: Option<(u64, libc::tm)>,
     format: Vec<u8>,
@@ -31,15 +32,24 @@ pub fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
+fn read(clock: libc::clockid_t) -> Duration {
+    let mut reading = libc::timespec::default();
+    // SAFETY: `reading` is a valid place for the result.
+    unsafe { libc::clock_gettime(clock, &mut reading) };
+    Duration::new(reading.tv_sec as u64, reading.tv_nsec as u32)
+}
+
+/// How far TAI is ahead of the wall clock.
+fn leap_seconds() -> Duration {
+    let ahead = |_| (read(libc::CLOCK_TAI) + Duration::from_millis(500)).saturating_sub(now());
+    Duration::from_secs((0..3).map(ahead).max().unwrap_or_default().as_secs())
+}
+
 /// The wall-clock time at which `clock` read zero.
 fn origin(clock: libc::clockid_t) -> Duration {
     let sample = |_| {
-        let mut reading = libc::timespec::default();
-        let before = now();
-        // SAFETY: `reading` is a valid place for the result.
-        unsafe { libc::clock_gettime(clock, &mut reading) };
+        let (before, reading) = (now(), read(clock));
         let gap = now().saturating_sub(before);
-        let reading = Duration::new(reading.tv_sec as u64, reading.tv_nsec as u32);
         (gap, (before + gap / 2).saturating_sub(reading))
     };
     // The quickest sample is the one that was least likely to be interrupted.
@@ -52,7 +62,10 @@ impl Calendar {
         let (slot, id) = match clock {
             Clock::Monotonic => (0, libc::CLOCK_MONOTONIC),
             Clock::Boot => (1, libc::CLOCK_BOOTTIME),
-            Clock::Tai => return Duration::from_nanos(nanoseconds),
+            Clock::Tai => {
+                let ahead = *self.leap_seconds.get_or_insert_with(leap_seconds);
+                return Duration::from_nanos(nanoseconds).saturating_sub(ahead);
+            }
         };
         *self.origins[slot].get_or_insert_with(|| origin(id)) + Duration::from_nanos(nanoseconds)
     }

@@ -203,7 +203,10 @@ impl<'a> Values<'a> {
 
 /// The first `N` bytes, with zeros for any that are missing.
 pub(super) fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
-    std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0))
+    bytes
+        .first_chunk()
+        .copied()
+        .unwrap_or_else(|| std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)))
 }
 
 pub(super) fn printable_or_hex(out: &mut Vec<u8>, bytes: &[u8]) {
