@@ -5,7 +5,7 @@ use sonde_dsl::probe::{ProbeKind, ProbePoint, Signature, Target};
 use super::{Group, Listed, Provider, Request, kprobe};
 use crate::btf::{Module, Printers};
 use crate::kernel::{functions, programs};
-use crate::name::{Result, invalid, number};
+use crate::name::{Result, invalid, missing, number};
 use crate::{Machine, arch, wildcard};
 
 pub const FENTRY: Provider = Provider {
@@ -49,12 +49,28 @@ fn bpf_functions(parts: &[&str]) -> Result<Vec<(String, programs::BpfFunction)>>
         .collect())
 }
 
+/// A probe inside one of these could wait for a lock that the probe it interrupted holds.
+fn is_lock(name: &str) -> bool {
+    !wildcard::is_pattern(name)
+        && (name.starts_with("_raw_spin_") || name.ends_with("queued_spin_lock_slowpath"))
+}
+
 fn kernel_functions<'a>(request: &'a Request<'_>) -> Result<Vec<(&'a Module, &'a str, u32)>> {
     let machine = request.machine;
     let (module, function) = request.name.module_and_function()?;
     let module = module.unwrap_or("*");
     machine.types.require(&request.name.provider)?;
     functions::check_allowed(function)?;
+    if is_lock(function) {
+        let message = format!(
+            "Tracing {function} with {} could hang the kernel: probes take these locks themselves",
+            request.name.provider
+        );
+        return Err(missing(
+            message,
+            "Use a kprobe, which never interrupts another probe.".to_owned(),
+        ));
+    }
     let mut modules = machine
         .types
         .modules(|name| wildcard::matches(module, name));
@@ -73,7 +89,7 @@ fn kernel_functions<'a>(request: &'a Request<'_>) -> Result<Vec<(&'a Module, &'a
             })
         };
         for (name, id) in module.functions() {
-            if traceable.remove(&(module.name.as_str(), name)) && is_simple(id) {
+            if traceable.remove(&(module.name.as_str(), name)) && is_simple(id) && !is_lock(name) {
                 found.push((module, name, id));
             }
         }

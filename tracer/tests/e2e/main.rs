@@ -4,16 +4,23 @@
 #[macro_use]
 pub mod harness;
 
+mod attaching;
 mod codegen;
+mod command_line;
 mod documentation;
 mod examples;
-mod command_line;
 mod harness_checks;
 mod report;
 mod tools;
 mod maps;
+mod kernel_probes;
+mod listing;
 mod primitives;
 mod printing;
+mod report;
 mod run_loop;
 mod random;
 mod stacks;
+mod syscalls;
+mod tools;
+mod user_probes;

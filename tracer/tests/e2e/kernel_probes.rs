@@ -1,0 +1,130 @@
+//! Probes in the kernel, and timers and counters.
+
+use crate::harness::*;
+
+fn calls() -> Cmd {
+    workload("getppid").args([100, 2])
+}
+
+#[test]
+fn tracepoints_have_their_fields() {
+    on_every_kernel();
+    let text = "
+        t:raw_syscalls:sys_enter /pid == $1 && args.id == 110/ { @numbers = sum(args.args[0]); }
+        t:sched:sched_process_exec /pid == $1/ { print((str(args.filename), args.pid == pid)); }
+        t:sched:sched_process_exit /pid == $1/ { @exits[args.comm] = count(); }
+        t:sched:sched_process_f* /pid == $1/ { @[probe] = count(); }";
+    let out = trace(text, calls());
+    out.has(&format!("({}, true)", workload_path("getppid")));
+    assert_eq!([out.value("@numbers"), out.value("@exits[getppid]")], [19_900, 2]);
+    assert_eq!(out.value("@[tracepoint:sched:sched_process_fork]"), 1);
+}
+
+#[test]
+fn raw_tracepoints_have_typed_arguments() {
+    on_every_kernel();
+    let text = "rt:sys_enter /pid == $1 && args.id == 110/ { @[probe, arg1] = sum(args.regs.di); }";
+    trace(text, calls()).is("@[rawtracepoint:vmlinux:sys_enter, 110]: 19900");
+}
+
+#[test]
+fn kprobes_see_registers() {
+    needs!(Kprobes);
+    let text = "
+        k:__x64_sys_getppid /pid == $1/ { @numbers = sum(((struct pt_regs *)arg0).di); @step[tid] = 1; }
+        kprobe:vmlinux:__x64_sys_getppid /pid == $1/ { @step[tid] *= 3; }
+        kr:__x64_sys_getppid /pid == $1/ { @parents[retval] = sum(@step[tid]); }
+        k:__x64_sys_getp*id, k:do_group_exit /pid == $1/ { @[probe] = count(); }";
+    let out = trace(text, calls());
+    assert_eq!(out.value("@numbers"), 19_900);
+    assert_eq!(out.value(&format!("@parents[{}]", std::process::id())), 600);
+    assert_eq!([out.value("@[kprobe:__x64_sys_getppid]"), out.value("@[kprobe:do_group_exit]")], [200, 1]);
+}
+
+#[test]
+fn fentry_and_fexit_have_typed_arguments() {
+    needs!(Fentry);
+    let text = "
+        fentry:vfs_write /pid == $1 && args.count == 6/ { print((probe, args.pos == 0)); }
+        kretfunc:vfs_writ* /pid == $1 && args.count == 6/ { print((func, retval, str(args.buf, 7))); }";
+    trace(text, workload("untouched")).is("(fentry:vmlinux:vfs_write, true)\n(vfs_write, 6, unseen)");
+}
+
+#[test]
+fn modules_have_probes_and_types() {
+    needs!(Guest, Linux(5, 11));
+    program("modprobe").arg("dummy").run();
+    let text = "k:dummy:dummy_setup, f:dummy_setup { @[probe] = count(); }";
+    let add = program("busybox").args(["ip", "link", "add", "probed", "type", "dummy"]);
+    let out = script(text).child(add).run();
+    assert_eq!([out.value("@[kprobe:dummy:dummy_setup]"), out.value("@[fentry:dummy:dummy_setup]")], [1, 1]);
+    script("k:absent:f {}").fails("module absent in probe kprobe:absent:f is not loaded");
+}
+
+#[test]
+fn a_missing_kernel_function_can_be_excused() {
+    needs!(Kprobes);
+    script("k:vfs_raed {}").fails("Did you mean 'vfs_read'?");
+    // The kernel marks this one as never to be probed.
+    let text = "k:do_int3, k:do_group_exit /pid == $1/ { @ = count(); }";
+    script(text).arg(1).fails("kprobe:do_int3");
+    let out = trace(format!("config = {{ missing_probes = warn }} {text}"), calls());
+    assert_eq!(out.stderr_has("Skipping").value("@"), 1);
+}
+
+#[test]
+fn dangerous_functions_are_denied() {
+    script("k:rcu_read_unlock_special {}").fails("could hang the kernel");
+    script("fentry:_raw_spin_lock {}").fails("could hang the kernel");
+}
+
+#[test]
+fn a_pid_filters_kernel_probes() {
+    let tracer = script("t:syscalls:sys_enter_getppid { @ = count(); }").arg("-p");
+    let noise = workload("getppid").arg(u32::MAX).spawn();
+    let target = calls().spawn_held();
+    let tracer = tracer.arg(target.pid()).attach();
+    target.resume();
+    target.finish();
+    drop(noise);
+    assert_eq!(tracer.finish().value("@"), 200);
+}
+
+#[test]
+fn intervals_keep_their_ratio_and_order() {
+    on_every_kernel();
+    let text = "i:ms:10 { @ticks++; } interval:hz:20 { print(@ticks); } i:100ms { clear(@ticks); exit(); }";
+    let out = script(text.replace("print(@ticks)", "printf(\"%d\\n\", @ticks)")).run();
+    out.is("5\n10");
+}
+
+#[test]
+fn samples_come_from_the_child_alone() {
+    on_every_kernel();
+    let text = "profile:hz:499, software:cpu-clock:2e6, i:ms:2 /probetype != \"interval\" || pid == cpid/ {
+        @[probetype, pid == cpid] = count();
+        if (len(@) >= 3) { exit(); }
+    }";
+    let out = script(text).child(workload("getppid").args([u32::MAX, 4])).run();
+    let seen: Vec<_> = out.rows("@").into_keys().collect();
+    assert_eq!(seen, ["interval, true", "profile, true", "software, true"]);
+}
+
+#[test]
+fn hardware_counters_fire() {
+    needs!(HardwareCounters);
+    let busy = workload("getppid").arg(u32::MAX);
+    script("h:cycles:1e5 { print(probe); exit(); }").child(busy).run().has("hardware:cycles:100000");
+}
+
+#[test]
+fn an_iterator_visits_each_task() {
+    needs!(Guest);
+    let text = "iter:task /ctx.task.pid == $1/ { printf(\"%s\\n\", ctx.task.comm); }";
+    script(text).arg(2).run().is("kthreadd");
+}
+
+#[test]
+fn the_number_of_probes_is_limited() {
+    script("t:syscalls:sys_enter_get* {}").env("BPFTRACE_MAX_PROBES", 3).fails("current limit of 3 probes");
+}

@@ -1,0 +1,28 @@
+// markers: fires USDT probes whose arguments take every form, and says if a semaphore is raised.
+//
+// build: -O2
+
+#define _SDT_HAS_SEMAPHORES 1
+#include <stdio.h>
+#include <sys/sdt.h>
+
+#define SEMAPHORE(name) __attribute__((section(".probes"))) volatile unsigned short demo_##name##_semaphore
+SEMAPHORE(guarded);
+SEMAPHORE(twice);
+SEMAPHORE(forms);
+
+int table[4] = {10, -20, 30, -40};
+
+int main(int argc, char **argv) {
+    (void)argv;
+    char text[] = "raised";
+    if (demo_guarded_semaphore)
+        STAP_PROBE1(demo, guarded, text);
+    STAP_PROBE1(demo, twice, 7);
+    STAP_PROBE1(demo, twice, argc);
+    __asm__ volatile(STAP_PROBE_ASM(demo, forms,
+                                    -4@$-5 1@%%al -1@%%ah -2@%%ax 8@%%rax -4@4(%%rdx) -4@(%%rdx,%%rcx,4) -4@8+table(%%rip) 8f@%%xmm0)
+                     :
+                     : "a"(0x1234fe80L), "d"(table), "c"(3L), "m"(table), "r"(*(volatile int *)table));
+    printf("semaphore %d\n", demo_guarded_semaphore);
+}
