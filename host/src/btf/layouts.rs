@@ -45,3 +45,21 @@ fn member(btf: &Btf, id: u32, name: &str) -> Option<(u32, u32)> {
             _ => (its_name == name).then_some((id, bit)),
         })
 }
+
+/// How many arguments a function has, if each is one word and all are in registers.
+pub fn argument_words(function: u32) -> Option<u32> {
+    let btf = Btf::kernel()?;
+    let parameters = btf
+        .entry(btf.entry(function)?.size_or_type)?
+        .words
+        .chunks_exact(2);
+    let is_word = |parameter: &[u32]| {
+        btf.resolve(parameter[1]).is_some_and(|ty| match ty.kind {
+            sys::BTF_KIND_INT | sys::BTF_KIND_ENUM | sys::BTF_KIND_ENUM64 => ty.size_or_type <= 8,
+            kind => kind == sys::BTF_KIND_PTR,
+        })
+    };
+    let count = parameters.len();
+    (count <= crate::arch::ARGUMENTS.len() && parameters.into_iter().all(is_word))
+        .then_some(count as u32)
+}

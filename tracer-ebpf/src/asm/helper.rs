@@ -45,6 +45,7 @@ pub enum Helper {
     SignalProcess = sys::BPF_FUNC_send_signal,
     SignalThread = sys::BPF_FUNC_send_signal_thread,
     OverrideReturn = sys::BPF_FUNC_override_return,
+    PrintToFile = sys::BPF_FUNC_seq_printf,
     TracePrint = sys::BPF_FUNC_trace_printk,
     TailCall = sys::BPF_FUNC_tail_call,
     Loop = sys::BPF_FUNC_loop,

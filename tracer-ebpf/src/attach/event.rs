@@ -1,6 +1,6 @@
 //! The probes that run on one event, and the code that runs them.
 
-use sonde_dsl::ir::{self, Input, Op, ProbeId, Program, SiteId};
+use sonde_dsl::ir::{self, EventId, Input, Leaf, Op, ProbeId, Program, SiteId};
 use sonde_dsl::probe::{ProbeKind, ProbePoint};
 use sonde_dsl::types::Int;
 
@@ -157,5 +157,9 @@ impl Trigger for AtPoint<'_> {
             Input::PointIndex => Some(self.point),
             _ => self.inputs.input(cx, input),
         }
+    }
+
+    fn emit(&self, cx: &mut Emitter<'_>, event: EventId, arguments: &[Leaf]) -> bool {
+        self.inputs.emit(cx, event, arguments)
     }
 }

@@ -37,6 +37,9 @@ pub fn cause(source: &Source, error: &Error) -> String {
         (Counter { hardware: true, .. }, libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP) => {
             "This machine has no such hardware counter; virtual machines often have none. Use profile or software:cpu-clock."
         }
+        (_, libc::E2BIG) => {
+            "The kernel takes no more programs on this event: 64 on a tracepoint, 38 on a function. Stop other tracers."
+        }
         (Watchpoint { .. }, libc::ENOSPC) => "No more HW registers left. Use fewer watchpoints.",
         (_, libc::EMFILE) => "There are too many open files. Raise the limit with 'ulimit -n'.",
         (_, libc::EPERM | libc::EACCES) if is_locked_down() => {

@@ -12,10 +12,11 @@ use sonde_dsl::ir::{self, Function, Input, Op, ProbeId, Program, SiteId};
 use sonde_dsl::probe::{ProbeKind, ProbePoint, Target};
 
 use super::event::{self, Event, Run};
-use super::limits;
+use super::pinned::{self, Pinned};
 use super::source::Source;
+use super::{limits, returns};
 use crate::asm::{Control, Helper, Operand};
-use crate::codegen::{Direct, Emitter};
+use crate::codegen::{Direct, Emitter, Trigger};
 use crate::object::FunctionRef;
 use crate::syscalls::{self, Deferral};
 
@@ -37,6 +38,8 @@ pub struct Unit {
     pub names: Vec<String>,
     /// Of the first probe that it runs.
     pub site: SiteId,
+    /// What to use if the kernel refuses this one.
+    pub fallback: Option<Box<Unit>>,
 }
 
 impl Unit {
@@ -45,6 +48,7 @@ impl Unit {
         Self {
             entry,
             role,
+            fallback: None,
             names: events.iter().map(name).collect(),
             site: events[0].runs[0].site(program),
             events,
@@ -78,15 +82,47 @@ impl Plan {
         let events = events(program, exclusive);
         limits::check(program, &events, plan.process)?;
         syscalls::compile(cx, exclusive, &mut plan);
-        for group in event::by_probes(events) {
-            plan.add(cx, group, Role::Probes, &mut |cx, events, index| {
-                event::run(cx, events, index, &Direct);
-            });
+        let may_use_fexit = !exclusive
+            && events
+                .iter()
+                .filter(|event| returns::is_kretprobe(event))
+                .count()
+                <= returns::MOST;
+        let mut others = Vec::new();
+        for event in events {
+            match may_use_fexit
+                .then(|| returns::as_fexit(&event, program))
+                .flatten()
+            {
+                Some((preferred, inputs)) => {
+                    plan.add_probes(cx, vec![event], &Direct);
+                    let fallback = plan.units.pop().map(Box::new);
+                    plan.add_probes(cx, vec![preferred], &inputs);
+                    plan.units.last_mut().expect("just added").fallback = fallback;
+                }
+                None => others.push(event),
+            }
+        }
+        for group in event::by_probes(others) {
+            if let Source::Iterator { pin: Some(_), .. } = group[0].source {
+                plan.add(cx, group, Role::Probes, &mut |cx, events, index| {
+                    pinned::check(cx, &program.probes[events[0].runs[0].probe.index()].body);
+                    event::run(cx, events, index, &Pinned);
+                });
+            } else {
+                plan.add_probes(cx, group, &Direct);
+            }
         }
         plan.units
             .sort_by_key(|unit| unit.events[0].source.is_timer());
         limits::check_programs(program, &plan.units)?;
         Ok(plan)
+    }
+
+    fn add_probes(&mut self, cx: &mut Emitter<'_>, events: Vec<Event>, inputs: &dyn Trigger) {
+        self.add(cx, events, Role::Probes, &mut |cx, events, index| {
+            event::run(cx, events, index, inputs)
+        });
     }
 
     /// Writes programs for `events`, which have the same probes. `code` is given the events of a

@@ -38,6 +38,7 @@ pub struct LoadedUnit {
     /// Each with the index of its first event.
     links: Vec<(usize, OwnedFd)>,
     missed_at_detach: Option<u64>,
+    fallback: Option<Box<Unit>>,
 }
 
 impl LoadedUnit {
@@ -48,6 +49,7 @@ impl LoadedUnit {
             role,
             names,
             site,
+            fallback,
         } = unit;
         let mut unit = Self {
             role,
@@ -61,6 +63,7 @@ impl LoadedUnit {
             process,
             links: Vec::new(),
             missed_at_detach: None,
+            fallback,
         };
         unit.load_programs(loaded)?;
         Ok(unit)
@@ -105,7 +108,10 @@ impl LoadedUnit {
         }
         match loaded.program(self.entry, kind) {
             Ok(program) => Ok(Ok(Arc::new(program))),
-            Err(error) if matches!(self.role, Role::Pager | Role::ReplayAtExec) => {
+            Err(error)
+                if self.fallback.is_some()
+                    || matches!(self.role, Role::Pager | Role::ReplayAtExec) =>
+            {
                 Ok(Err(error.message))
             }
             // Try first, and ask why only after a failure: if the kernel refuses even a program
@@ -128,6 +134,17 @@ impl LoadedUnit {
 
     /// Returns what failed. If a failure is `fatal`, it stops at the first.
     pub fn attach(&mut self, loaded: &Loaded, fatal: bool) -> Result<Vec<EngineError>> {
+        let failures = self.attach_events(loaded, fatal)?;
+        match self.fallback.take().filter(|_| !failures.is_empty()) {
+            Some(fallback) => {
+                *self = Self::load(*fallback, loaded, self.process)?;
+                self.attach_events(loaded, fatal)
+            }
+            None => Ok(failures),
+        }
+    }
+
+    fn attach_events(&mut self, loaded: &Loaded, fatal: bool) -> Result<Vec<EngineError>> {
         if let (Some(_), Ok(program)) = (self.batched, self.programs[0].clone()) {
             if let Some(failures) = self.attach_batches(&program, fatal) {
                 return Ok(failures);

@@ -131,7 +131,7 @@ impl Emitter<'_> {
     }
 
     /// Where the bytes are. A constant is put in memory for this.
-    pub(super) fn start_of(&mut self, bytes: Bytes<'_>) -> Place {
+    pub fn start_of(&mut self, bytes: Bytes<'_>) -> Place {
         match bytes {
             Bytes::Buffer(buffer) => buffer.bytes(),
             Bytes::Constant(bytes) => self.object.constant(bytes),

@@ -60,7 +60,7 @@ impl Emitter<'_> {
             }),
             Op::Lookup { dst, table, index } => self.compute(dst, |cx| cx.look_up(table, index)),
 
-            Op::Load { .. } | Op::Read { .. } | Op::ReadText { .. } => self.read(op, trigger),
+            Op::Load { .. } | Op::Read { .. } | Op::ReadText { .. } => self.read(op),
 
             Op::Assign { dst, src } => self.assign(self.buffer(dst), self.data(src)),
             Op::Slice {
@@ -130,7 +130,9 @@ impl Emitter<'_> {
                 if exits && self.program.probes.iter().any(gate::applies_to) {
                     gate::close_from_probe(self);
                 }
-                self.events.compile(self, event, arguments);
+                if !trigger.emit(self, event, arguments) {
+                    self.events.compile(self, event, arguments);
+                }
             }
             Op::Fault(cause) => self.fault(cause),
             Op::Signal {

@@ -1,10 +1,10 @@
 //! Reading and writing traced memory.
 
-use sonde_dsl::ir::{Op, Shape, Space, Word};
+use sonde_dsl::ir::{Cause, Op, Shape, Space, Word};
 use sonde_dsl::types::Int;
 
 use super::Cast;
-use super::{Buffer, Bytes, Emitter, Trigger};
+use super::{Buffer, Bytes, Emitter};
 use crate::asm::{Control, Helper, Label, Operand, Place, Var};
 use crate::kernel_types;
 
@@ -14,9 +14,9 @@ const TEXT: [Helper; 2] = [Helper::ReadKernelText, Helper::ReadUserText];
 
 impl Emitter<'_> {
     /// Compiles `Load`, `Read` or `ReadText`.
-    pub(super) fn read(&mut self, op: &Op, trigger: &dyn Trigger) {
+    pub(super) fn read(&mut self, op: &Op) {
         let (failed, done) = (self.label(), self.label());
-        let space = match *op {
+        match *op {
             Op::Load {
                 dst,
                 space,
@@ -30,7 +30,6 @@ impl Emitter<'_> {
                 self.jump(done);
                 self.bind(failed);
                 self.define(dst, 0);
-                space
             }
             Op::Read {
                 dst,
@@ -54,7 +53,6 @@ impl Emitter<'_> {
                 self.jump_if(status.differs(0), failed);
                 self.jump(done);
                 self.bind(failed);
-                space
             }
             Op::ReadText {
                 dst,
@@ -68,11 +66,10 @@ impl Emitter<'_> {
                 self.jump(done);
                 self.bind(failed);
                 self.assign(dst, Bytes::Constant(&[]));
-                space
             }
             _ => unreachable!("not a read"),
-        };
-        trigger.read_failed(self, space);
+        }
+        self.fault(Cause::ReadFailed);
         self.bind(done);
         if self.variables.exposes_scratch {
             self.need_scratch();

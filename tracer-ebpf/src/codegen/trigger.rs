@@ -1,6 +1,6 @@
 //! What a probe's body asks of the program that it is compiled into.
 
-use sonde_dsl::ir::{Cause, Input, Space};
+use sonde_dsl::ir::{EventId, Input, Leaf};
 
 use super::Emitter;
 use crate::asm::Operand;
@@ -18,10 +18,9 @@ pub trait Trigger {
         None
     }
 
-    /// Writes what happens when a read of traced memory outside any loop has failed. It may jump to
-    /// [`Emitter::end`].
-    fn read_failed(&self, cx: &mut Emitter<'_>, _space: Space) {
-        cx.fault(Cause::ReadFailed);
+    /// Writes an [`sonde_dsl::ir::Op::Emit`] outside any loop in its own way, and says if it did.
+    fn emit(&self, _cx: &mut Emitter<'_>, _event: EventId, _arguments: &[Leaf]) -> bool {
+        false
     }
 }
 

@@ -133,10 +133,11 @@ impl<'a> Session<'a> {
     fn attach(&mut self) -> Result<usize> {
         let skipped = self.engine.attach()?;
         // The sites of one USDT probe are several points with one name.
-        let names = |probe: &Probe| {
-            HashSet::<&str>::from_iter(probe.points.iter().map(|point| &*point.name)).len()
-        };
-        let count = self.program.probes.iter().map(names).sum::<usize>();
+        let names = self.program.probes.iter().flat_map(|probe| {
+            let span = self.program.sites[probe.site.index()].span;
+            probe.points.iter().map(move |point| (span, &point.name))
+        });
+        let count = names.collect::<HashSet<_>>().len();
         let count = count.saturating_sub(skipped.len());
         for error in skipped {
             self.diagnose(&explain(error, Severity::Warning, self.program));

@@ -125,6 +125,23 @@ fn an_iterator_visits_each_task() {
 }
 
 #[test]
+fn a_pinned_iterator_prints_to_its_reader() {
+    needs!(Guest);
+    let text = r#"iter:task:second /ctx.task.pid == 2/ { printf("%s|%-4d|%x%%\n", ctx.task.comm, -2, 255); }"#;
+    script(text).run().has("Program pinned to /sys/fs/bpf/second");
+    program("cat").arg("/sys/fs/bpf/second").run().is("kthreadd|-2  |ff%");
+}
+
+#[test]
+fn a_kretprobe_sees_every_blocked_call() {
+    needs!(Guest, Fentry);
+    let sleepers = "for i in $(seq 30); do busybox usleep 2000000 & done; wait";
+    let text = "kr:hrtimer_nanosleep /comm == \"busybox\" && retval == 0/ { @woke = count(); }";
+    let out = script(text).child(program("sh").args(["-c", sleepers])).run();
+    assert_eq!(out.value("@woke"), 30);
+}
+
+#[test]
 fn the_number_of_probes_is_limited() {
     script("t:syscalls:sys_enter_get* {}").env("BPFTRACE_MAX_PROBES", 3).fails("current limit of 3 probes");
 }
