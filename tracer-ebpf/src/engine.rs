@@ -52,6 +52,19 @@ pub struct Compiled {
 impl Compiled {
     /// `sources` gives each instruction its line of the script.
     pub fn new(program: &Program, sources: &Sources, options: &Options) -> Result<Self> {
+        let compiled = Self::generate(program, sources, options, false)?;
+        match compiled.object.fits_stack() {
+            true => Ok(compiled),
+            false => Self::generate(program, sources, options, true),
+        }
+    }
+
+    fn generate(
+        program: &Program,
+        sources: &Sources,
+        options: &Options,
+        save_stack: bool,
+    ) -> Result<Self> {
         let mut object = Object::default();
         object.license.clone_from(&program.config.license);
         object.lines = Lines::new(program, sources);
@@ -68,7 +81,7 @@ impl Compiled {
             faults: &faults,
             stacks: &stacks,
         };
-        let mut cx = Emitter::new(object, parts);
+        let mut cx = Emitter::new(object, parts, save_stack);
         let fired = fired::compile(&mut cx);
         let plan = Plan::compile(&mut cx)?;
         let object = cx.finish()?;

@@ -231,6 +231,28 @@ impl Emitter<'_> {
         self.lesser(length, limit, most.min(src.capacity() - offset))
     }
 
+    /// Copies at least `length` bytes. Most strings are short, and for them a fixed run of words is
+    /// several times faster than the helper.
+    fn copy_long(&mut self, dst: Buffer, src: Buffer, length: Operand) {
+        let (to, from) = (dst.bytes(), src.bytes());
+        if self.variables.is_long {
+            return self.copy_some(to, from, length);
+        }
+        let runs = (dst.room().min(src.room()) / SHORT).min(2);
+        // A load of its own: branches on `length` would split its range, and so the later paths.
+        let available = self.load_word(src.place);
+        self.block(|cx, done| {
+            cx.when(available.at_most(runs * SHORT), |cx| {
+                for start in (0..runs).map(|run| run * SHORT) {
+                    cx.jump_if(available.at_most(start), done);
+                    cx.copy(to.plus(start), from.plus(start), SHORT);
+                }
+                cx.jump(done);
+            });
+            cx.copy_some(to, from, length);
+        });
+    }
+
     /// Assigns bytes as they are, and returns how many.
     fn copy_in(
         &mut self,
@@ -275,7 +297,12 @@ impl Emitter<'_> {
             _ => {
                 self.start_filling(dst);
                 let from = self.start_of(src).plus(offset);
-                self.copy_some(dst.bytes(), from, length);
+                match src {
+                    Bytes::Buffer(src) if offset == 0 && !src.is_whole() && !dst.is_whole() => {
+                        self.copy_long(dst, src, length)
+                    }
+                    _ => self.copy_some(dst.bytes(), from, length),
+                }
                 self.set_length(dst, length);
                 return length;
             }

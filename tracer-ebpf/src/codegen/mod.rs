@@ -63,8 +63,8 @@ pub struct Emitter<'a> {
     pub faults: &'a Faults,
     pub stacks: &'a Stacks,
     scratch: Scratch,
-    /// Whether any attached probe has outlined code. Bodies can share a program, and so its stack.
-    attached_outline: bool,
+    /// Whether every body has to go easy on the stack, not only those with outlined parts.
+    save_stack: bool,
     probe: ProbeId,
     variables: Variables,
     frame: Frame,
@@ -87,7 +87,7 @@ struct Frame {
 }
 
 impl<'a> Emitter<'a> {
-    pub fn new(object: Object, parts: Parts<'a>) -> Self {
+    pub fn new(object: Object, parts: Parts<'a>, save_stack: bool) -> Self {
         let Parts {
             program,
             options,
@@ -98,10 +98,6 @@ impl<'a> Emitter<'a> {
         } = parts;
         let mut builder = Builder::default();
         builder.object = object;
-        let mut attached = program
-            .probes
-            .iter()
-            .filter(|probe| gate::applies_to(probe));
         Self {
             builder,
             program,
@@ -111,7 +107,7 @@ impl<'a> Emitter<'a> {
             faults,
             stacks,
             scratch: Scratch::default(),
-            attached_outline: attached.any(|probe| prepare::has_outlined_code(&probe.body)),
+            save_stack,
             probe: ProbeId(0),
             variables: Variables::default(),
             frame: Frame::default(),
@@ -167,15 +163,14 @@ impl<'a> Emitter<'a> {
         let (result, end) = (self.var(0), self.label());
         self.set_site(definition.site);
         self.probe = probe;
-        let attached = gate::applies_to(definition);
-        if attached {
+        if gate::applies_to(definition) {
             self.skip_unless_tracing(end);
         }
         (self.frame.end, self.frame.result) = (Some(end), Some(result));
         self.frame.registers.clear();
         self.releasing(|cx| {
             let prepared = prepare::prepare(function);
-            cx.place_variables(function, &prepared, attached && cx.attached_outline);
+            cx.place_variables(function, &prepared, cx.save_stack);
             cx.code(&prepared.code, trigger);
         });
         self.bind(end);

@@ -26,10 +26,14 @@ pub(super) fn is_outlined(op: &Op) -> bool {
         )
 }
 
-pub(super) fn has_outlined_code(function: &Function) -> bool {
+fn has_outlined_code(function: &Function) -> bool {
     let mut loops = false;
     ir::walk(&function.code, &mut |inst| loops |= inst.op.is_loop());
-    loops || length(&function.code) > 2 * LONGEST_PIECE
+    loops || is_long(function)
+}
+
+pub(super) fn is_long(function: &Function) -> bool {
+    length(&function.code) > 2 * LONGEST_PIECE
 }
 
 pub(super) fn length(code: &[Inst]) -> usize {
@@ -47,9 +51,9 @@ pub(super) fn prepare(function: &Function) -> Cow<'_, Function> {
         mut bufs,
         mut code,
     } = function.clone();
-    let length = length(&code);
-    if length > 2 * LONGEST_PIECE {
-        split(&mut code, LONGEST_PIECE.max(length / MOST_FULL_PIECES));
+    if is_long(function) {
+        let most = LONGEST_PIECE.max(length(&code) / MOST_FULL_PIECES);
+        split(&mut code, most);
     }
     hoist(&mut code, &mut regs, &mut bufs);
     Cow::Owned(Function { regs, bufs, code })

@@ -11,7 +11,7 @@ use std::collections::BinaryHeap;
 use foldhash::HashMap;
 use sonde_dsl::ir::{self, Buf, Data, Dest, Function, Input, Inst, Leaf, Op, Reg, Word};
 
-use super::prepare::{is_outlined, length};
+use super::prepare::{is_long, is_outlined, length};
 use super::{Buffer, Emitter};
 use crate::asm::{Alu, Base, Place};
 
@@ -54,6 +54,8 @@ impl Default for Budget {
 #[derive(Default)]
 pub(super) struct Variables {
     pub budget: Budget,
+    /// Whether the body is so long that short code matters more than fast code.
+    pub is_long: bool,
     registers: Vec<Option<Place>>,
     buffers: Vec<Option<Buffer>>,
     /// How often each register is read or written.
@@ -333,6 +335,7 @@ impl Emitter<'_> {
             |buf: &Buf| buffers[buf.index()].is_some_and(|b| b.place.base == Base::Scratch);
         self.variables = Variables {
             budget,
+            is_long: is_long(original),
             registers: places,
             exposes_scratch: exposed.iter().any(in_scratch),
             buffers,

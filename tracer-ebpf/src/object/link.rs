@@ -28,6 +28,28 @@ impl Object {
         found
     }
 
+    /// Whether every chain of calls fits in the stack, as the oldest verifier counts.
+    pub fn fits_stack(&self) -> bool {
+        const STACK_BYTES: u32 = 512;
+        /// The kernel keeps three registers there when it inlines `bpf_loop`.
+        const CALLBACK_BYTES: u32 = 24;
+        // A function comes after those that it calls.
+        let mut depths: Vec<u32> = Vec::with_capacity(self.functions.len());
+        for function in &self.functions {
+            let calls_back = function
+                .references
+                .iter()
+                .any(|(_, to)| matches!(to, Reference::Callback(_)));
+            let own = function.stack_bytes + if calls_back { CALLBACK_BYTES } else { 0 };
+            let below = function
+                .callees()
+                .map(|callee| depths[callee.0 as usize])
+                .max();
+            depths.push(own.max(1).next_multiple_of(32) + below.unwrap_or(0));
+        }
+        depths.iter().all(|&depth| depth <= STACK_BYTES)
+    }
+
     pub fn link(&self, entry: FunctionRef, map_fd: impl Fn(MapRef) -> i32) -> Linked {
         let (mut insns, mut functions) = (Vec::new(), Vec::new());
         for function in self.reachable_from(entry) {
