@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
+use crate::Moment::{self, Entry, Exit};
 use crate::line::{Line, field};
 use crate::signature::{Argument, Count, Signature, Structure, Word};
 use crate::structures::network;
-use crate::Moment::{self, Entry, Exit};
 
 impl Line<'_> {
     /// `name(`, and the arguments that are known before the call returns.
@@ -15,7 +15,11 @@ impl Line<'_> {
         let form = signature.form(&self.call.arguments);
         let known = known_at_entry(form);
         let wrote = self.arguments(form, 0..known);
-        if wrote && form.arguments[known..].iter().any(|argument| self.is_shown(argument)) {
+        if wrote
+            && form.arguments[known..]
+                .iter()
+                .any(|argument| self.is_shown(argument))
+        {
             self.push(", ");
         }
     }
@@ -71,8 +75,13 @@ impl Line<'_> {
                 let address = self.value(position);
                 let is_unread = match self.call.error() {
                     None => false,
-                    Some(error) if matches!(argument, Argument::Remainder(_)) => !crate::result::is_interruption(error),
-                    Some(error) => error == libc::EFAULT as u32 || (argument.is_output() && !matches!(argument, Argument::InOut(_))),
+                    Some(error) if matches!(argument, Argument::Remainder(_)) => {
+                        !crate::result::is_interruption(error)
+                    }
+                    Some(error) => {
+                        error == libc::EFAULT as u32
+                            || (argument.is_output() && !matches!(argument, Argument::InOut(_)))
+                    }
                 };
                 let start = self.out.len();
                 if address == 0 || is_unread || self.pointed_to(argument, address).is_none() {
@@ -83,9 +92,17 @@ impl Line<'_> {
         }
     }
 
-    pub(crate) fn structure_at(&mut self, moment: Moment, structure: &Structure, address: u64) -> Option<()> {
+    pub(crate) fn structure_at(
+        &mut self,
+        moment: Moment,
+        structure: &Structure,
+        address: u64,
+    ) -> Option<()> {
         let size = structure.size.into();
-        let bytes = self.memory.bytes(moment, address, size).filter(|bytes| bytes.len() == size)?;
+        let bytes = self
+            .memory
+            .bytes(moment, address, size)
+            .filter(|bytes| bytes.len() == size)?;
         self.structure(structure, &bytes);
         Some(())
     }
@@ -101,7 +118,9 @@ impl Line<'_> {
 
     /// The length that the pointer at `position` points to, after the call.
     fn length_at(&self, position: u8) -> Option<usize> {
-        let read = |moment| Some(field(&self.memory.bytes(moment, self.value(position), 4)?, 0, 4) as usize);
+        let read = |moment| {
+            Some(field(&self.memory.bytes(moment, self.value(position), 4)?, 0, 4) as usize)
+        };
         Some(read(Exit)?.min(read(Entry)?))
     }
 
@@ -119,10 +138,19 @@ impl Line<'_> {
                 let bytes = memory.bytes(Exit, address, self.limit.min(result as usize))?;
                 self.push("\"");
                 bytes.iter().for_each(|byte| write!(self, "\\x{byte:02x}"));
-                self.push(if bytes.len() < result as usize { "\"..." } else { "\"" });
+                self.push(if bytes.len() < result as usize {
+                    "\"..."
+                } else {
+                    "\""
+                });
             }
-            Argument::In(structure) | Argument::Out(structure) => self.structure_at(Exit, structure, address)?,
-            Argument::Remainder(structure) => self.call.error().and_then(|_| self.structure_at(Exit, structure, address))?,
+            Argument::In(structure) | Argument::Out(structure) => {
+                self.structure_at(Exit, structure, address)?
+            }
+            Argument::Remainder(structure) => self
+                .call
+                .error()
+                .and_then(|_| self.structure_at(Exit, structure, address))?,
             Argument::Before(structure) => self.structure_at(Entry, structure, address)?,
             Argument::InOut(structure) => self.change(structure, address)?,
             Argument::Array(element, count) => {
@@ -131,28 +159,57 @@ impl Line<'_> {
                     Count::Result => result as usize,
                 };
                 let size = usize::from(element.size);
-                let bytes = if count == 0 { Default::default() } else { memory.bytes(Exit, address, count.min(self.limit) * size)? };
-                self.list(bytes.chunks_exact(size), count, |line, bytes| line.element(element, bytes));
+                let bytes = if count == 0 {
+                    Default::default()
+                } else {
+                    memory.bytes(Exit, address, count.min(self.limit) * size)?
+                };
+                self.list(bytes.chunks_exact(size), count, |line, bytes| {
+                    line.element(element, bytes)
+                });
             }
-            Argument::Address(length) => network::address_at(self, address, self.value(length) as u32 as usize)?,
-            Argument::FilledAddress(length) => network::address_at(self, address, self.length_at(length)?)?,
-            Argument::Option(length) => network::option_at(self, address, self.value(length) as u32 as usize)?,
-            Argument::FilledOption(length) => network::option_at(self, address, self.length_at(length)?)?,
-            Argument::Vectors(count, is_filled) => self.vectors(address, self.value(count) as u32 as usize, is_filled)?,
+            Argument::Address(length) => {
+                network::address_at(self, address, self.value(length) as u32 as usize)?
+            }
+            Argument::FilledAddress(length) => {
+                network::address_at(self, address, self.length_at(length)?)?
+            }
+            Argument::Option(length) => {
+                network::option_at(self, address, self.value(length) as u32 as usize)?
+            }
+            Argument::FilledOption(length) => {
+                network::option_at(self, address, self.length_at(length)?)?
+            }
+            Argument::Vectors(count, is_filled) => {
+                self.vectors(address, self.value(count) as u32 as usize, is_filled)?
+            }
             Argument::Message(is_filled) => network::message_at(self, address, is_filled)?,
             Argument::Strings => {
-                let slots = (0..=self.limit as u64).map(|index| memory.bytes(Exit, address.wrapping_add(8 * index), 8));
-                let pointers: Vec<_> = slots.map_while(|slot| Some(field(&slot?, 0, 8)).filter(|&pointer| pointer != 0)).collect();
-                self.list(&pointers, pointers.len(), |line, &pointer| match memory.text(pointer) {
-                    Some(text) => line.excerpt(&text, text.len()),
-                    None => line.hex(pointer),
+                let slots = (0..=self.limit as u64)
+                    .map(|index| memory.bytes(Exit, address.wrapping_add(8 * index), 8));
+                let pointers: Vec<_> = slots
+                    .map_while(|slot| Some(field(&slot?, 0, 8)).filter(|&pointer| pointer != 0))
+                    .collect();
+                self.list(&pointers, pointers.len(), |line, &pointer| {
+                    match memory.text(pointer) {
+                        Some(text) => line.excerpt(&text, text.len()),
+                        None => line.hex(pointer),
+                    }
                 });
             }
             Argument::Environment => {
                 let count = memory.count(address)?;
-                write!(self, "{address:#x} /* {count} var{} */", if count == 1 { "" } else { "s" });
+                write!(
+                    self,
+                    "{address:#x} /* {count} var{} */",
+                    if count == 1 { "" } else { "s" }
+                );
             }
-            Argument::DirectoryEntries => write!(self, "{address:#x} /* {} entries */", memory.count(address)?),
+            Argument::DirectoryEntries => write!(
+                self,
+                "{address:#x} /* {} entries */",
+                memory.count(address)?
+            ),
             Argument::DescriptorSet => self.descriptor_set(Entry, address).map(drop)?,
             _ => return None,
         }
@@ -162,7 +219,10 @@ impl Line<'_> {
     /// `[16]`, or `[128 => 16]` if the call changed it.
     fn change(&mut self, structure: &Structure, address: u64) -> Option<()> {
         let read = |moment| self.memory.bytes(moment, address, structure.size.into());
-        let (before, after) = (read(Entry)?, read(Exit).filter(|_| self.call.error().is_none()));
+        let (before, after) = (
+            read(Entry)?,
+            read(Exit).filter(|_| self.call.error().is_none()),
+        );
         self.push("[");
         self.element(structure, &before);
         if let Some(after) = after.filter(|after| *after != before) {
@@ -174,8 +234,17 @@ impl Line<'_> {
     }
 
     pub(crate) fn vectors(&mut self, address: u64, count: usize, is_filled: bool) -> Option<()> {
-        let vectors = if count == 0 { Default::default() } else { self.memory.bytes(Exit, address, count.min(self.limit) * 16)? };
-        let mut left = if is_filled { self.call.result.unwrap_or(0) as u64 } else { u64::MAX };
+        let vectors = if count == 0 {
+            Default::default()
+        } else {
+            self.memory
+                .bytes(Exit, address, count.min(self.limit) * 16)?
+        };
+        let mut left = if is_filled {
+            self.call.result.unwrap_or(0) as u64
+        } else {
+            u64::MAX
+        };
         self.list(vectors.chunks_exact(16), count, |line, vector| {
             let (base, length) = (field(vector, 0, 8), field(vector, 8, 8));
             let used = length.min(left);
@@ -192,8 +261,13 @@ impl Line<'_> {
     /// Tells whether the set has any descriptor.
     pub(crate) fn descriptor_set(&mut self, moment: Moment, address: u64) -> Option<bool> {
         let count = self.value(0) as u32 as usize;
-        let bits = if count == 0 { Default::default() } else { self.memory.bytes(moment, address, count.div_ceil(8))? };
-        let members = (0..count.min(bits.len() * 8)).filter(|bit| bits[bit / 8] >> (bit % 8) & 1 != 0);
+        let bits = if count == 0 {
+            Default::default()
+        } else {
+            self.memory.bytes(moment, address, count.div_ceil(8))?
+        };
+        let members =
+            (0..count.min(bits.len() * 8)).filter(|bit| bits[bit / 8] >> (bit % 8) & 1 != 0);
         let members: Vec<_> = members.map(|descriptor| descriptor.to_string()).collect();
         write!(self, "[{}]", members.join(" "));
         Some(!members.is_empty())
@@ -201,5 +275,8 @@ impl Line<'_> {
 }
 
 fn known_at_entry(form: &Signature) -> usize {
-    form.arguments.iter().take_while(|argument| !argument.is_output()).count()
+    form.arguments
+        .iter()
+        .take_while(|argument| !argument.is_output())
+        .count()
 }

@@ -37,7 +37,9 @@ pub struct Call {
 impl Call {
     /// The error number, if the call failed.
     pub fn error(&self) -> Option<u32> {
-        self.result.filter(|result| (-4095..0).contains(result)).map(|result| -result as u32)
+        self.result
+            .filter(|result| (-4095..0).contains(result))
+            .map(|result| -result as u32)
     }
 }
 

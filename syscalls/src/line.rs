@@ -25,7 +25,10 @@ pub fn field(bytes: &[u8], offset: usize, size: usize) -> u64 {
 }
 
 pub fn name_in(names: Names, value: u64) -> Option<&'static str> {
-    names.iter().find(|(own, _)| *own as u32 == value as u32).map(|(_, name)| *name)
+    names
+        .iter()
+        .find(|(own, _)| *own as u32 == value as u32)
+        .map(|(_, name)| *name)
 }
 
 impl Line<'_> {
@@ -58,7 +61,9 @@ impl Line<'_> {
             Word::Pointer if word == 0 => self.push("NULL"),
             Word::Hex | Word::Pointer => self.hex(word),
             Word::Permissions => write!(self, "0{:02o}", word as u16),
-            Word::Descriptor | Word::Directory => self.descriptor(Moment::Entry, word as i32, matches!(kind, Word::Directory)),
+            Word::Descriptor | Word::Directory => {
+                self.descriptor(Moment::Entry, word as i32, matches!(kind, Word::Directory))
+            }
             Word::Signal => match signal_name(word as u32) {
                 Some(name) => self.push(&name),
                 None => self.number(word as i32),
@@ -94,7 +99,11 @@ impl Line<'_> {
         };
         // The upper half of a register that holds an `int` can be anything.
         let is_wide = flags.bits.iter().any(|(bits, _)| *bits as u32 == 0);
-        let mut rest = if is_wide { word } else { word & u64::from(u32::MAX) };
+        let mut rest = if is_wide {
+            word
+        } else {
+            word & u64::from(u32::MAX)
+        };
         let (mask, choices) = flags.choice;
         if let Some(name) = name_in(choices, rest & mask) {
             part(self, name);
@@ -102,7 +111,11 @@ impl Line<'_> {
         }
         for &(bits, name) in flags.bits {
             // A negative constant is an `int` with its top bit set.
-            let bits = if (bits as i64) < 0 { u64::from(bits as u32) } else { bits };
+            let bits = if (bits as i64) < 0 {
+                u64::from(bits as u32)
+            } else {
+                bits
+            };
             if rest & bits == bits {
                 part(self, name);
                 rest &= !bits;
@@ -121,7 +134,9 @@ impl Line<'_> {
         for (position, &byte) in bytes.iter().enumerate() {
             match byte {
                 b'"' | b'\\' => self.out.extend([b'\\', byte]),
-                b'\t'..=b'\r' => self.out.extend([b'\\', b"tnvfr"[usize::from(byte - b'\t')]]),
+                b'\t'..=b'\r' => self
+                    .out
+                    .extend([b'\\', b"tnvfr"[usize::from(byte - b'\t')]]),
                 b' '..=b'~' if !also.contains(&byte) => self.out.push(byte),
                 _ => {
                     let digits = [byte >> 6, byte >> 3 & 7, byte & 7].map(|digit| b'0' + digit);
@@ -153,7 +168,12 @@ impl Line<'_> {
     }
 
     /// Shows up to `limit` items in square brackets.
-    pub(crate) fn list<T>(&mut self, items: impl IntoIterator<Item = T>, total: usize, mut show: impl FnMut(&mut Self, T)) {
+    pub(crate) fn list<T>(
+        &mut self,
+        items: impl IntoIterator<Item = T>,
+        total: usize,
+        mut show: impl FnMut(&mut Self, T),
+    ) {
         self.push("[");
         let mut shown = 0;
         for item in items.into_iter().take(self.limit.min(total)) {
@@ -176,7 +196,9 @@ impl Line<'_> {
             }
             Form::Repeated(element) => {
                 let elements = bytes.chunks_exact(element.size.into());
-                self.list(elements.clone(), elements.len(), |line, bytes| line.element(element, bytes));
+                self.list(elements.clone(), elements.len(), |line, bytes| {
+                    line.element(element, bytes)
+                });
             }
             Form::Fields(fields) => {
                 self.push("{");

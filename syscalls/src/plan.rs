@@ -60,7 +60,10 @@ pub struct Plan {
 impl Signature {
     pub fn plan(&self) -> Plan {
         let leaves = matches!(self.outcome, Outcome::Leaves);
-        let mut plan = Plan { returns_descriptor: matches!(self.outcome, Outcome::Word(Word::Descriptor)), ..Plan::default() };
+        let mut plan = Plan {
+            returns_descriptor: matches!(self.outcome, Outcome::Word(Word::Descriptor)),
+            ..Plan::default()
+        };
         for (position, argument) in self.plain_arguments() {
             let (moments, extent): (&[Moment], _) = match argument {
                 Argument::Word(Word::Descriptor | Word::Directory) => {
@@ -70,15 +73,30 @@ impl Signature {
                 Argument::Path | Argument::Text | Argument::FilledPath => (&[Exit], Extent::Text),
                 Argument::Bytes(length) => (&[Exit], Extent::Counted(length, 1)),
                 Argument::FilledBytes | Argument::RandomBytes => (&[Exit], Extent::Returned(1)),
-                Argument::In(inner) | Argument::Out(inner) | Argument::Remainder(inner) => (&[Exit], Extent::Fixed(inner.size)),
-                Argument::InOut(inner) | Argument::Before(inner) => (&[Entry, Exit], Extent::Fixed(inner.size)),
-                Argument::Array(inner, Count::Argument(count)) => (&[Exit], Extent::Counted(count, inner.size)),
+                Argument::In(inner) | Argument::Out(inner) | Argument::Remainder(inner) => {
+                    (&[Exit], Extent::Fixed(inner.size))
+                }
+                Argument::InOut(inner) | Argument::Before(inner) => {
+                    (&[Entry, Exit], Extent::Fixed(inner.size))
+                }
+                Argument::Array(inner, Count::Argument(count)) => {
+                    (&[Exit], Extent::Counted(count, inner.size))
+                }
                 Argument::Array(inner, Count::Result) => (&[Exit], Extent::Returned(inner.size)),
-                Argument::Address(length) | Argument::Option(length) => (&[Exit], Extent::Sized(length)),
-                Argument::FilledAddress(length) | Argument::FilledOption(length) => (&[Exit], Extent::SizedAt(length)),
+                Argument::Address(length) | Argument::Option(length) => {
+                    (&[Exit], Extent::Sized(length))
+                }
+                Argument::FilledAddress(length) | Argument::FilledOption(length) => {
+                    (&[Exit], Extent::SizedAt(length))
+                }
                 Argument::Vectors(count, _) => (&[Exit], Extent::Vectors(count)),
                 Argument::Message(is_filled) => {
-                    let header = Capture { moment: Entry, argument: position, extent: Extent::Fixed(16), needs_success: false };
+                    let header = Capture {
+                        moment: Entry,
+                        argument: position,
+                        extent: Extent::Fixed(16),
+                        needs_success: false,
+                    };
                     plan.captures.extend(is_filled.then_some(header));
                     (&[Exit], Extent::Message)
                 }

@@ -58,7 +58,11 @@ impl Line<'_> {
             return write!(self, "? {name} ({meaning})");
         }
         let description = std::io::Error::from_raw_os_error(error as i32).to_string();
-        write!(self, "-1 {name} ({})", description.split(" (os error").next().unwrap_or_default());
+        write!(
+            self,
+            "-1 {name} ({})",
+            description.split(" (os error").next().unwrap_or_default()
+        );
     }
 
     /// Which descriptors are ready, and how much of the timeout is left.
@@ -87,7 +91,9 @@ impl Line<'_> {
     fn polled(&mut self, address: u64) -> Option<()> {
         let count = (self.call.arguments[1] as u32 as usize).min(self.limit);
         let entries = self.memory.bytes(Exit, address, count * 8)?;
-        let ready = entries.chunks_exact(8).filter(|entry| field(entry, 6, 2) != 0);
+        let ready = entries
+            .chunks_exact(8)
+            .filter(|entry| field(entry, 6, 2) != 0);
         self.list(ready, self.call.result? as usize, |line, entry| {
             write!(line, "{{fd={}, revents=", field(entry, 0, 4) as i32);
             line.flags(&constants::files::POLL, field(entry, 6, 2));

@@ -156,7 +156,12 @@ pub struct Commands {
 
 impl Signature {
     pub(crate) const fn new(name: &'static str, arguments: &'static [Argument]) -> Self {
-        Self { name, arguments, outcome: Outcome::Word(Word::Long), commands: None }
+        Self {
+            name,
+            arguments,
+            outcome: Outcome::Word(Word::Long),
+            commands: None,
+        }
     }
 
     pub(crate) const fn gives(self, outcome: Outcome) -> Self {
@@ -164,7 +169,10 @@ impl Signature {
     }
 
     pub(crate) const fn by_command(self, commands: &'static Commands) -> Self {
-        Self { commands: Some(commands), ..self }
+        Self {
+            commands: Some(commands),
+            ..self
+        }
     }
 
     /// For a call with no entry in the tables.
@@ -185,7 +193,9 @@ impl Signature {
 
     /// Each argument with the position of its value, without the wrappers that only affect text.
     pub(crate) fn plain_arguments(&self) -> impl Iterator<Item = (u8, Argument)> {
-        (0..).zip(self.arguments).map(|(position, argument)| argument.plain(position))
+        (0..)
+            .zip(self.arguments)
+            .map(|(position, argument)| argument.plain(position))
     }
 }
 
@@ -203,8 +213,18 @@ impl Argument {
         use Argument::*;
         matches!(
             self.plain(0).1,
-            FilledBytes | RandomBytes | FilledPath | Out(_) | InOut(_) | Remainder(_) | Array(_, Count::Result)
-                | FilledAddress(_) | FilledOption(_) | Vectors(_, true) | Message(true) | DirectoryEntries
+            FilledBytes
+                | RandomBytes
+                | FilledPath
+                | Out(_)
+                | InOut(_)
+                | Remainder(_)
+                | Array(_, Count::Result)
+                | FilledAddress(_)
+                | FilledOption(_)
+                | Vectors(_, true)
+                | Message(true)
+                | DirectoryEntries
         )
     }
 }

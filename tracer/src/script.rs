@@ -136,6 +136,7 @@ fn settings(arguments: &Arguments) -> Result<Settings> {
         format: arguments.format()?,
         buffering: arguments.buffering()?,
         blank_lines_at_exit: true,
+        prints_to_stderr: false,
         log: Log {
             quiet: arguments.quiet,
             verbose: arguments.verbose,

@@ -29,6 +29,11 @@ pub fn join(old: &Type, new: &Type) -> Option<Type> {
         {
             old.clone()
         }
+        (Type::Array(a, length), Type::Array(b, other))
+            if length == other && a.to_string() == b.to_string() =>
+        {
+            old.clone()
+        }
         (Type::Stack(a), Type::Stack(b)) if a.user == b.user && a.mode == b.mode => {
             Type::Stack(Stack {
                 limit: a.limit.zip(b.limit).map(|(a, b)| a.max(b)),

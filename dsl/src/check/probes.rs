@@ -14,7 +14,7 @@ use crate::ir::{self, BinaryOp, Op, Word};
 use crate::probe::{ProbeKind, ProbePoint, Signature, Target};
 use crate::script::fill_pattern;
 use crate::source::Span;
-use crate::syntax::ast::{Name, Probe};
+use crate::syntax::ast::{Expr, ExprKind, Name, Probe, UnaryOperator};
 
 /// Points of one probe that are of one kind and in one file. Once the body turns out to use
 /// arguments, they also have one signature.
@@ -59,6 +59,10 @@ impl Checker<'_> {
         let mut units = Units::default();
         self.enter(Unit::default());
         for (index, probe) in self.script.probes.iter().enumerate() {
+            if self.is_switched_off(probe)? {
+                self.maps.may_lack_assignments = true;
+                continue;
+            }
             let mut groups: Vec<(Span, Vec<ProbePoint>)> = Vec::new();
             let mut positions = HashMap::default();
             for (span, point) in self.points_of(probe, &mut units) {
@@ -99,6 +103,23 @@ impl Checker<'_> {
             return Err(Stop::Pending(None));
         }
         Ok(units)
+    }
+
+    /// A predicate that is `comptime` and false removes its probe, whose points need not exist.
+    fn is_switched_off(&mut self, probe: &Probe) -> Result<bool> {
+        let Some(
+            predicate @ Expr {
+                kind: ExprKind::Unary(UnaryOperator::Comptime, _),
+                ..
+            },
+        ) = &probe.predicate
+        else {
+            return Ok(false);
+        };
+        match self.unevaluated(|this| this.condition(predicate)) {
+            Err(stop @ Stop::Fatal(_)) => Err(stop),
+            result => Ok(matches!(result, Ok(Word::Imm(0)))),
+        }
     }
 
     /// Each point, with the name in the script that gave it.

@@ -36,3 +36,10 @@ fn missing_probes_follow_the_setting() {
     gives(script, "1");
     assert!(messages(&compiled(script)).contains("WARNING: No matches for t:none. Skipping."));
 }
+
+#[test]
+fn a_false_comptime_predicate_removes_the_probe() {
+    let script =
+        r#"t:none /comptime getopt("x")/ { } t:a /comptime (probetype == "tracepoint")/ { }"#;
+    assert_eq!(groups(script), [1]);
+}

@@ -16,6 +16,7 @@ mod value;
 
 pub use checks::{BenchResult, TestResult};
 pub use escape::for_terminal;
+pub use escape::{json_string, terminal_text};
 pub use map::Selection;
 pub(crate) use map::magnitude;
 pub use output::Output;

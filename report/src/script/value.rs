@@ -117,6 +117,12 @@ impl<'a> Values<'a> {
         self.calendar.wall_time(Clock::Boot, nanoseconds)
     }
 
+    /// Appends a time on the boot clock, or the time now, by a `strftime` format with `%f`.
+    pub fn write_time(&mut self, out: &mut Vec<u8>, format: &[u8], nanoseconds: Option<u64>) {
+        let time = nanoseconds.map_or_else(super::time::now, |time| self.wall_time(time));
+        self.calendar.write(out, format, ALL_FRACTIONS, time);
+    }
+
     /// The local time now, as `13:05:59`.
     pub fn time_of_day(&mut self) -> String {
         let mut text = Vec::new();

@@ -9,7 +9,10 @@ pub mod time;
 use crate::signature::{Field, Form, Member, Structure, Word};
 
 const fn fields(size: u16, fields: &'static [Field]) -> Structure {
-    Structure { size, form: Form::Fields(fields) }
+    Structure {
+        size,
+        form: Form::Fields(fields),
+    }
 }
 
 const fn word(name: &'static str, offset: u16, size: u8, kind: Word) -> Field {
@@ -21,11 +24,17 @@ const fn nested(name: &'static str, offset: u16, inner: &'static Structure) -> F
 }
 
 const fn boxed(size: u16, kind: Word) -> Structure {
-    Structure { size, form: Form::Boxed(kind) }
+    Structure {
+        size,
+        form: Form::Boxed(kind),
+    }
 }
 
 const fn custom(size: u16, show: fn(&mut crate::Line, &[u8])) -> Structure {
-    Structure { size, form: Form::Custom(show) }
+    Structure {
+        size,
+        form: Form::Custom(show),
+    }
 }
 
 const OTHERS: Field = Field("...", 0, Member::Omitted);

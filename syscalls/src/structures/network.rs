@@ -10,11 +10,23 @@ use crate::plan::Extent;
 use crate::signature::Word::{Choice, Int, Pointer, Uint};
 use crate::signature::{Form, Structure};
 
-const CREDENTIALS: Structure = fields(12, &[word("pid", 0, 4, Int), word("uid", 4, 4, Uint), word("gid", 8, 4, Uint)]);
-const LINGER: Structure = fields(8, &[word("l_onoff", 0, 4, Int), word("l_linger", 4, 4, Int)]);
+const CREDENTIALS: Structure = fields(
+    12,
+    &[
+        word("pid", 0, 4, Int),
+        word("uid", 4, 4, Uint),
+        word("gid", 8, 4, Uint),
+    ],
+);
+const LINGER: Structure = fields(
+    8,
+    &[word("l_onoff", 0, 4, Int), word("l_linger", 4, 4, Int)],
+);
 
 pub fn address_at(line: &mut Line, address: u64, length: usize) -> Option<()> {
-    let bytes = line.memory.bytes(Exit, address, length.min(Extent::LONGEST_ADDRESS))?;
+    let bytes = line
+        .memory
+        .bytes(Exit, address, length.min(Extent::LONGEST_ADDRESS))?;
     let (family, rest) = bytes.split_first_chunk()?;
     let family = u16::from_ne_bytes(*family);
     line.push("{sa_family=");
@@ -31,13 +43,24 @@ pub fn address_at(line: &mut Line, address: u64, length: usize) -> Option<()> {
             line.quoted(before_terminator(path));
         }
         (libc::AF_INET, &[_, _, a, b, c, d, ..]) => {
-            write!(line, ", sin_port=htons({port}), sin_addr=inet_addr(\"{}\")", Ipv4Addr::new(a, b, c, d));
+            write!(
+                line,
+                ", sin_port=htons({port}), sin_addr=inet_addr(\"{}\")",
+                Ipv4Addr::new(a, b, c, d)
+            );
         }
         (libc::AF_INET6, _) if rest.len() >= 22 => {
             let host = Ipv6Addr::from(<[u8; 16]>::try_from(&rest[6..22]).ok()?);
             let flow = (field(rest, 2, 4) as u32).swap_bytes();
-            write!(line, ", sin6_port=htons({port}), sin6_flowinfo=htonl({flow}), ");
-            write!(line, "inet_pton(AF_INET6, \"{host}\", &sin6_addr), sin6_scope_id={}", field(rest, 22, 4));
+            write!(
+                line,
+                ", sin6_port=htons({port}), sin6_flowinfo=htonl({flow}), "
+            );
+            write!(
+                line,
+                "inet_pton(AF_INET6, \"{host}\", &sin6_addr), sin6_scope_id={}",
+                field(rest, 22, 4)
+            );
         }
         (libc::AF_NETLINK, _) => match (field(rest, 2, 4) as i32, field(rest, 6, 4)) {
             (pid, 0) => write!(line, ", nl_pid={pid}, nl_groups=00000000"),
@@ -64,17 +87,25 @@ pub fn protocol(line: &mut Line, protocol: u64) {
 
 /// The name of an option depends on the level before it.
 pub fn option_name(line: &mut Line, option: u64) {
-    let level = c::OPTIONS.iter().find(|(level, _)| *level == line.call.arguments[1] as i32);
+    let level = c::OPTIONS
+        .iter()
+        .find(|(level, _)| *level == line.call.arguments[1] as i32);
     line.word(Choice(level.map_or(&[], |(_, names)| names)), option);
 }
 
 pub fn option_at(line: &mut Line, address: u64, length: usize) -> Option<()> {
-    let bytes = line.memory.bytes(Exit, address, length.min(Extent::LONGEST_ADDRESS))?;
+    let bytes = line
+        .memory
+        .bytes(Exit, address, length.min(Extent::LONGEST_ADDRESS))?;
     let [_, level, option, ..] = line.call.arguments.map(|word| word as i32);
     match (level, option, bytes.len()) {
         (libc::SOL_SOCKET, libc::SO_LINGER, 8) => line.structure(&LINGER, &bytes),
         (libc::SOL_SOCKET, libc::SO_PEERCRED, 12) => line.structure(&CREDENTIALS, &bytes),
-        (libc::SOL_SOCKET, libc::SO_ERROR, 4) if let Some(name) = crate::error_name(field(&bytes, 0, 4) as u32) => write!(line, "[{name}]"),
+        (libc::SOL_SOCKET, libc::SO_ERROR, 4)
+            if let Some(name) = crate::error_name(field(&bytes, 0, 4) as u32) =>
+        {
+            write!(line, "[{name}]")
+        }
         (libc::SOL_SOCKET, libc::SO_TYPE, 4) => {
             line.push("[");
             line.flags(&c::TYPE, field(&bytes, 0, 4));
@@ -88,8 +119,16 @@ pub fn option_at(line: &mut Line, address: u64, length: usize) -> Option<()> {
 
 pub fn message_at(line: &mut Line, address: u64, is_filled: bool) -> Option<()> {
     let header = line.memory.bytes(Exit, address, 56)?;
-    let [name, name_length, vectors, count, control, control_length, flags] =
-        [(0, 8), (8, 4), (16, 8), (24, 8), (32, 8), (40, 8), (48, 4)].map(|(at, size)| field(&header, at, size));
+    let [
+        name,
+        name_length,
+        vectors,
+        count,
+        control,
+        control_length,
+        flags,
+    ] = [(0, 8), (8, 4), (16, 8), (24, 8), (32, 8), (40, 8), (48, 4)]
+        .map(|(at, size)| field(&header, at, size));
     let before = line.memory.bytes(Entry, address, 16).filter(|_| is_filled);
     let room = before.map_or(name_length, |header| field(&header, 8, 4));
 
@@ -108,7 +147,11 @@ pub fn message_at(line: &mut Line, address: u64, is_filled: bool) -> Option<()> 
     write!(line, ", msg_iovlen={count}, ");
     if control_length > 0 {
         line.push("msg_control=");
-        match line.memory.bytes(Exit, control, (control_length as usize).min(Extent::LONGEST_ADDRESS)) {
+        match line.memory.bytes(
+            Exit,
+            control,
+            (control_length as usize).min(Extent::LONGEST_ADDRESS),
+        ) {
             Some(bytes) => control_messages(line, &bytes),
             None => line.word(Pointer, control),
         }
@@ -131,10 +174,23 @@ fn control_messages(line: &mut Line, mut rest: &[u8]) {
         write!(line, "{{cmsg_len={}, cmsg_level=", field(message, 0, 8));
         line.word(Choice(c::LEVEL), level);
         line.push(", cmsg_type=");
-        line.word(Choice(if level as i32 == libc::SOL_SOCKET { c::CONTROL } else { &[] }), kind);
+        line.word(
+            Choice(if level as i32 == libc::SOL_SOCKET {
+                c::CONTROL
+            } else {
+                &[]
+            }),
+            kind,
+        );
         line.push(", cmsg_data=");
         match (level as i32, kind as i32) {
-            (libc::SOL_SOCKET, libc::SCM_RIGHTS) => line.structure(&Structure { size: 0, form: Form::Repeated(&INT) }, data),
+            (libc::SOL_SOCKET, libc::SCM_RIGHTS) => line.structure(
+                &Structure {
+                    size: 0,
+                    form: Form::Repeated(&INT),
+                },
+                data,
+            ),
             (libc::SOL_SOCKET, libc::SCM_CREDENTIALS) => line.structure(&CREDENTIALS, data),
             _ => line.excerpt(data, data.len()),
         }

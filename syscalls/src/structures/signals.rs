@@ -11,8 +11,16 @@ pub const SET: Structure = custom(8, |line, bytes| {
     let set = field(bytes, 0, 8);
     let is_inverted = set.count_ones() >= 64 * 2 / 3;
     let members = (1..=64).filter(|signal| (set >> (signal - 1) & 1 != 0) != is_inverted);
-    let names: Vec<_> = members.filter_map(signal_name).map(|name| name[3..].to_owned()).collect();
-    write!(line, "{}[{}]", if is_inverted { "~" } else { "" }, names.join(" "));
+    let names: Vec<_> = members
+        .filter_map(signal_name)
+        .map(|name| name[3..].to_owned())
+        .collect();
+    write!(
+        line,
+        "{}[{}]",
+        if is_inverted { "~" } else { "" },
+        names.join(" ")
+    );
 });
 
 pub const SAVED_MASK: Structure = fields(8, &[nested("mask", 0, &SET)]);
@@ -30,8 +38,14 @@ pub const ACTION: Structure = custom(32, |line, bytes| {
     line.push("}");
 });
 
-pub const STACK: Structure =
-    fields(24, &[word("ss_sp", 0, 8, Pointer), word("ss_flags", 8, 4, Flags(&c::STACK)), word("ss_size", 16, 8, Size)]);
+pub const STACK: Structure = fields(
+    24,
+    &[
+        word("ss_sp", 0, 8, Pointer),
+        word("ss_flags", 8, 4, Flags(&c::STACK)),
+        word("ss_size", 16, 8, Size),
+    ],
+);
 
 pub const INFO: Structure = custom(48, |line, bytes| line.signal_info(bytes));
 
@@ -64,10 +78,24 @@ impl Line<'_> {
         }
         let groups: &[&[Field]] = match (code as i32, signal) {
             (libc::SI_USER | libc::SI_TKILL, _) => &[&[PID, UID]],
-            (libc::SI_TIMER, _) => const { &[&[word("si_timerid", 16, 4, Int), word("si_overrun", 20, 4, Int)], &VALUE] },
+            (libc::SI_TIMER, _) => {
+                const {
+                    &[
+                        &[
+                            word("si_timerid", 16, 4, Int),
+                            word("si_overrun", 20, 4, Int),
+                        ],
+                        &VALUE,
+                    ]
+                }
+            }
             (..0, _) => &[&[PID, UID], &VALUE],
-            (libc::CLD_EXITED, libc::SIGCHLD) => const { &[&[PID, UID, word("si_status", 24, 4, Int)], &TIMES] },
-            (_, libc::SIGCHLD) => const { &[&[PID, UID, word("si_status", 24, 4, Signal)], &TIMES] },
+            (libc::CLD_EXITED, libc::SIGCHLD) => {
+                const { &[&[PID, UID, word("si_status", 24, 4, Int)], &TIMES] }
+            }
+            (_, libc::SIGCHLD) => {
+                const { &[&[PID, UID, word("si_status", 24, 4, Signal)], &TIMES] }
+            }
             _ if causes.is_some() => const { &[&[word("si_addr", 16, 8, Pointer)]] },
             _ => &[],
         };

@@ -119,13 +119,21 @@ pub static PRCTL: Commands = Commands {
 };
 
 fn name_command(line: &mut Line, commands: &Commands, command: u64) {
-    let case = commands.cases.iter().find(|(value, _)| *value == command as u32);
+    let case = commands
+        .cases
+        .iter()
+        .find(|(value, _)| *value == command as u32);
     line.push(case.map_or("", |(_, form)| form.name));
 }
 
 /// A request with no name, by its parts.
 pub fn ioctl_request(line: &mut Line, request: u64) {
-    let direction = ["_IOC_NONE", "_IOC_WRITE", "_IOC_READ", "_IOC_READ|_IOC_WRITE"][(request >> 30 & 3) as usize];
+    let direction = [
+        "_IOC_NONE",
+        "_IOC_WRITE",
+        "_IOC_READ",
+        "_IOC_READ|_IOC_WRITE",
+    ][(request >> 30 & 3) as usize];
     write!(line, "_IOC({direction}");
     for part in [request >> 8 & 0xff, request & 0xff, request >> 16 & 0x3fff] {
         line.push(", ");
@@ -139,7 +147,10 @@ pub fn futex_operation(line: &mut Line, operation: u64) {
         return line.hex(operation);
     };
     line.push(name);
-    for (bit, suffix) in [(libc::FUTEX_PRIVATE_FLAG, "_PRIVATE"), (libc::FUTEX_CLOCK_REALTIME, "|FUTEX_CLOCK_REALTIME")] {
+    for (bit, suffix) in [
+        (libc::FUTEX_PRIVATE_FLAG, "_PRIVATE"),
+        (libc::FUTEX_CLOCK_REALTIME, "|FUTEX_CLOCK_REALTIME"),
+    ] {
         if operation as i32 & bit != 0 {
             line.push(suffix);
         }

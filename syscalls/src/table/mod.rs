@@ -47,7 +47,10 @@ pub static GROUPS: [(&[&str], &[Signature]); 11] = [
 ];
 
 pub fn signature(name: &str) -> Option<&'static Signature> {
-    GROUPS.iter().flat_map(|(_, calls)| *calls).find(|call| call.name == name)
+    GROUPS
+        .iter()
+        .flat_map(|(_, calls)| *calls)
+        .find(|call| call.name == name)
 }
 
 /// The short names that the tables are written in.

@@ -41,9 +41,10 @@ impl Session<'_> {
             };
             match &event.action {
                 Action::Printf(format) => self.printer.printf(format, &event.arguments, record),
-                Action::Print => self
-                    .printer
-                    .value(event.arguments.first().unwrap_or(&Type::Void), record),
+                Action::Print => {
+                    let ty = event.arguments.first().unwrap_or(&Type::Void);
+                    self.sink.value(ty, record, &mut self.printer);
+                }
                 Action::Join => self.printer.join(record.bytes()),
                 Action::Time(format) => self.printer.time(format),
                 Action::Packet(file) => {

@@ -42,6 +42,10 @@ pub fn open(path: Option<&Path>) -> Result<Box<dyn Write>> {
     Ok(Box::new(Patient(File::create(path).map_err(failed)?)))
 }
 
+pub fn standard_error() -> Box<dyn Write> {
+    Box::new(Patient(io::stderr()))
+}
+
 /// The exit status after a failed write. A reader that has seen enough, such as `head`, is no error.
 pub fn status_after(error: &io::Error) -> Result<u8> {
     match error.raw_os_error() {

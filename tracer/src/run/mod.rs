@@ -153,7 +153,10 @@ fn execute(
 
     limits::raise_for_tracing();
     let mut engine = compiled.load()?;
-    let output = Output::new(destination::open(settings.output.as_deref())?);
+    let output = Output::new(match &settings.output {
+        None if settings.prints_to_stderr => destination::standard_error(),
+        path => destination::open(path.as_deref())?,
+    });
     let directories = settings.host.debug_directories.clone();
     let symbols = MachineSymbols::new(options.processes, &program.config, directories);
     let mut names = Directory::new(symbols);

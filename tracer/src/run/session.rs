@@ -123,6 +123,7 @@ impl<'a> Session<'a> {
         if mode == Mode::Trace && self.program.config.print_maps_on_exit {
             self.print_all_maps()?;
         }
+        self.sink.last_words(&mut self.printer);
         self.flush()?;
         self.sink.finish(self.engine, &mut self.printer.values)?;
         self.report_fault_totals();
@@ -244,6 +245,9 @@ impl<'a> Session<'a> {
             if keeps_house {
                 self.report_new_faults();
                 next_housekeeping = now + HOUSEKEEPING;
+            }
+            if is_idle {
+                self.sink.idle(&mut self.printer);
             }
             if is_idle || keeps_house {
                 self.flush_unless_full_buffering()?;

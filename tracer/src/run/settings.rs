@@ -8,8 +8,10 @@ use std::time::Duration;
 use anyhow::Result;
 use sonde_dsl::engine::{Engine, Row};
 use sonde_dsl::ir::{Map, Program};
+use sonde_dsl::record::Record;
+use sonde_dsl::types::Type;
 use sonde_host::Machine;
-use sonde_report::script::{OutputFormat, Values};
+use sonde_report::script::{OutputFormat, Printer, Values};
 
 use super::Target;
 use crate::log::Log;
@@ -36,6 +38,8 @@ pub struct Settings {
     pub show_verifier_log: bool,
     /// Standard output, if `None`.
     pub output: Option<PathBuf>,
+    /// With no file, use standard error instead, to stay apart from a command's own output.
+    pub prints_to_stderr: bool,
     pub format: OutputFormat,
     pub buffering: Buffering,
     /// The two that bpftrace prints ahead of the maps.
@@ -107,6 +111,14 @@ pub trait Sink {
         Ok(ControlFlow::Continue(()))
     }
 
+    /// Shows what the script passed to `print`.
+    fn value(&mut self, ty: &Type, record: Record, printer: &mut Printer) {
+        printer.value(ty, record);
+    }
+
+    /// No event is waiting.
+    fn idle(&mut self, printer: &mut Printer) {}
+
     /// Whether this map goes to [`Sink::map`] whenever it would be printed.
     fn takes(&self, map: &Map) -> bool {
         false
@@ -115,6 +127,9 @@ pub trait Sink {
     fn map(&mut self, map: &Map, rows: Vec<Row>, values: &mut Values) -> Result<()> {
         Ok(())
     }
+
+    /// The last chance to add to the script's output.
+    fn last_words(&mut self, printer: &mut Printer) {}
 
     /// The `end` probes have run, and the maps have been printed.
     fn finish(&mut self, engine: &mut dyn Engine, values: &mut Values) -> Result<()> {

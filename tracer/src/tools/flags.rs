@@ -94,7 +94,7 @@ fn check(kind: ValueKind, text: &str) -> Result<String, &'static str> {
         number.map(|number| number.to_string())
     };
     match kind {
-        ValueKind::Number => at_least(0, text).ok_or("expected a whole number"),
+        ValueKind::Number | ValueKind::Count => at_least(0, text).ok_or("expected a whole number"),
         ValueKind::Positive => at_least(1, text).ok_or("expected a whole number above zero"),
         ValueKind::Seconds => match text.parse() {
             Ok(0.001..1e9) => Ok(text.into()),
@@ -119,6 +119,7 @@ fn argument(parameter: &Parameter) -> Arg {
         false => (argument.long(parameter.name).short(parameter.short)).alias(parameter.alias),
     };
     match parameter.value {
+        Some((_, ValueKind::Count)) => argument.action(ArgAction::Count),
         Some((name, kind)) => {
             (argument.value_name(name)).value_parser(move |text: &str| check(kind, text))
         }
@@ -147,9 +148,12 @@ impl Syntax {
             .short('o')
             .long("output")
             .value_name("FILE");
+        // strace's users write no `--` before the command.
+        let has_bare_command = header.all("syscalls").next().is_some();
         let child = Arg::new("command")
             .value_name("COMMAND")
-            .last(true)
+            .last(!has_bare_command)
+            .trailing_var_arg(has_bare_command)
             .num_args(1..);
         let mut command = Command::new(name)
             .bin_name(format!("sonde {name}"))
@@ -213,6 +217,10 @@ impl Syntax {
         };
         for Parameter { name, value, .. } in self.parameters {
             match value {
+                Some((_, ValueKind::Count)) => match matches.get_count(name) {
+                    0 => {}
+                    count => _ = flags.values.insert(name, Some(count.to_string())),
+                },
                 Some((_, kind)) => {
                     flags.pattern = flags.pattern.or((kind == ValueKind::Probe).then_some(name));
                     let text = matches.remove_one::<String>(name);
@@ -221,6 +229,13 @@ impl Syntax {
                 None if matches.get_flag(name) => _ = flags.values.insert(name, None),
                 None => {}
             }
+        }
+        // Where a command needs no `--`, a trailing duration looks like one.
+        if let Some([word]) = flags.command.as_deref()
+            && let Ok(seconds) = check(ValueKind::Seconds, &word.to_string_lossy())
+        {
+            flags.values.insert("duration", Some(seconds));
+            flags.command = None;
         }
         Ok(flags)
     }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 13] = [
     "argument",
     "banner",
     "example",
@@ -13,6 +13,7 @@ const KEYS: [&str; 12] = [
     "row",
     "shared",
     "stacks",
+    "syscalls",
     "title",
     "use",
 ];
@@ -88,6 +89,8 @@ pub enum ValueKind {
     Number,
     Positive,
     Seconds,
+    /// How many times a switch was given.
+    Count,
     /// Process or thread ids, with commas between.
     Ids,
     Text,
@@ -128,6 +131,7 @@ impl Parameter {
                     "number" => ValueKind::Number,
                     "positive" => ValueKind::Positive,
                     "seconds" => ValueKind::Seconds,
+                    "count" => ValueKind::Count,
                     "ids" => ValueKind::Ids,
                     "text" => ValueKind::Text,
                     "probe" => ValueKind::Probe,

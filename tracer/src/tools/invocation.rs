@@ -10,6 +10,7 @@ use sonde_stacks::Processes;
 use super::flags::Flags;
 use super::header::Header;
 use super::stacks::Stacks;
+use super::strace::Strace;
 use super::target::Target;
 use super::{LIBRARIES, Tool, pattern};
 use crate::run::{self, Settings};
@@ -101,7 +102,10 @@ impl Invocation {
         }
         text += "\n";
         text += &self.target.macros();
-        let children = self.flags.command.as_ref().map(|_| "children");
+        if self.entries("syscalls").next().is_some() {
+            text += &Strace::table(&self.flags)?.macros();
+        }
+        let children = self.target.follows_children.then_some("children");
         let used = self.entries("use").flat_map(str::split_whitespace);
         for name in ["tasks"].into_iter().chain(children).chain(used) {
             let library = LIBRARIES.iter().find(|(known, _)| *known == name);
@@ -148,6 +152,11 @@ impl Invocation {
 
         let Some(words) = self.entries("stacks").next() else {
             settings.output.clone_from(&self.flags.output);
+            if self.entries("syscalls").next().is_some() {
+                settings.log.quiet = self.flags.command.is_some();
+                settings.prints_to_stderr = !self.flags.is_set("json");
+                return run::run(script, &settings, &mut Strace::new(&self.flags)?);
+            }
             if self.flags.is_set("json") {
                 settings.format = OutputFormat::Json;
             }

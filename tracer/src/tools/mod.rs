@@ -7,6 +7,7 @@ mod invocation;
 mod live;
 mod pattern;
 mod stacks;
+mod strace;
 mod target;
 
 use std::ffi::OsString;

@@ -17,6 +17,8 @@ const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 pub struct Target {
     /// For a person: `PID 185`.
     pub name: String,
+    /// The target's descendants are traced too.
+    pub follows_children: bool,
     /// What must hold of the current thread, and of the thread `task`.
     tests: Vec<[String; 2]>,
 }
@@ -25,6 +27,7 @@ impl Target {
     pub fn new(flags: &Flags) -> Result<Self> {
         let mut target = Self {
             name: "all threads".into(),
+            follows_children: flags.command.is_some(),
             tests: Vec::new(),
         };
         for (flag, name, is_wanted) in [
@@ -37,6 +40,13 @@ impl Target {
         }
         for builtin in ["pid", "tid"] {
             target.narrow_to_ids(builtin, &flags.ids(builtin))?;
+        }
+        if let (true, Some([current, any])) =
+            (flags.is_set("follow-forks"), target.tests.last_mut())
+        {
+            *current += " || has_key(@followed, pid(init))";
+            *any += " || has_key(@followed, (uint32)task->tgid)";
+            target.follows_children = true;
         }
         if let Some(path) = flags.text("cgroup") {
             let id = cgroup_id(path)?;
