@@ -226,7 +226,12 @@ impl Line<'_> {
         self.push("[");
         self.element(structure, &before);
         if let Some(after) = after.filter(|after| *after != before) {
-            self.push(" => ");
+            // A length changes inside its brackets, and a file offset does not.
+            self.push(if structure.size == 4 {
+                " => "
+            } else {
+                "] => ["
+            });
             self.element(structure, &after);
         }
         self.push("]");

@@ -84,8 +84,9 @@ impl Line<'_> {
         }
         if let Some(path) = self.memory.path(moment, descriptor) {
             self.push("<");
-            self.escaped(&path, b"<>");
-            self.push(">");
+            let gone = path.strip_suffix(b" (deleted)");
+            self.escaped(gone.unwrap_or(&path), b"<>");
+            self.push(if gone.is_some() { ">(deleted)" } else { ">" });
         }
     }
 

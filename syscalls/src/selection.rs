@@ -52,9 +52,10 @@ fn is_in_class(class: &str, name: &str) -> bool {
                 own,
                 Some(Outcome::Word(Word::Descriptor) | Outcome::Polled | Outcome::Selected)
             ) || name.starts_with("pipe");
-            is_direct && !is_in_class("network", name)
+            is_direct && (name == "sendfile" || !is_in_class("network", name))
         }
         "stat" => name.contains("stat") && !name.contains("statfs") && name != "ustat",
+        "network" if name == "sendfile" => true,
         "net" => is_in_class("network", name),
         _ => GROUPS.iter().any(|(classes, calls)| {
             classes.contains(&class) && calls.iter().any(|call| call.name == name)

@@ -41,6 +41,7 @@ pub const TEST: &[Package] = &[
     program("c++", "g++"),
     program("chromium", "chromium"),
     program("debuginfod", "debuginfod"),
+    program("strace", "strace"),
     program("go", "golang-go"),
     program("node", "nodejs"),
     program("npm", "npm"),

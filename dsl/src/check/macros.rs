@@ -8,7 +8,6 @@ use foldhash::{HashMap, HashSet};
 use super::value::Value;
 use super::{Checker, Result, Stop};
 use crate::builtins::{self, Call};
-use crate::diagnostic::did_you_mean;
 use crate::ir::{MapId, SiteId, Word};
 use crate::script::Macros;
 use crate::source::{Source, Span};
@@ -171,7 +170,7 @@ impl Checker<'_> {
         let known = builtins::names()
             .map(|name| -> &str { name })
             .chain(self.script.macros.names());
-        let hint = did_you_mean(text, known);
+        let hint = self.suggest(text, known);
         let message = if is_bare {
             format!("Unknown identifier: '{text}'")
         } else {

@@ -29,7 +29,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use crate::compile::{Compilation, NamedOption, Options};
-use crate::diagnostic::{Diagnostic, Severity};
+use crate::diagnostic::{Diagnostic, Severity, did_you_mean};
 use crate::host::Host;
 use crate::ir::{Program, Site};
 use crate::script::{Macros, Script};
@@ -183,7 +183,6 @@ impl Checker<'_> {
                 }
             }
             let maps = self.finish_maps();
-            self.check_named_options();
             let code = std::mem::replace(&mut self.code, Code::new());
             return Ok(code.finish(probes, maps, self.script.config.clone()));
         }
@@ -195,34 +194,14 @@ impl Checker<'_> {
         ))
     }
 
-    fn check_named_options(&mut self) {
-        let flags = |names: &mut dyn Iterator<Item = &String>| {
-            names
-                .map(|name| format!("--{name}"))
-                .collect::<Vec<_>>()
-                .join(", ")
-        };
-        let is_known = |name: &String| {
-            name == "help" || self.named_options.iter().any(|known| known.name == *name)
-        };
-        let unexpected = flags(
-            &mut self
-                .options
-                .named
-                .iter()
-                .map(|(name, _)| name)
-                .filter(|name| !is_known(name)),
-        );
-        if !unexpected.is_empty() && !has_error(&self.walk.diagnostics) {
-            let expected = flags(&mut self.named_options.iter().map(|known| &known.name));
-            let hint = if expected.is_empty() {
-                "this program takes no options".into()
-            } else {
-                format!("expected program options: {expected}")
-            };
-            let message = format!("unexpected program command line options: {unexpected}");
-            self.report(Diagnostic::new(Severity::Error, Vec::new(), message).with_hint(hint));
-        }
+    /// A better spelling, unless there are too many errors for this one to be shown.
+    fn suggest<S: AsRef<str>>(
+        &self,
+        word: &str,
+        known: impl IntoIterator<Item = S>,
+    ) -> Option<String> {
+        let is_shown = !self.walk.dead && self.walk.diagnostics.len() < MOST_DIAGNOSTICS;
+        is_shown.then(|| did_you_mean(word, known))?
     }
 
     fn diagnostic(&self, severity: Severity, message: String) -> Diagnostic {

@@ -9,7 +9,6 @@ use super::inference::join_value;
 use super::type_names::storable;
 use super::value::{Origin, Value};
 use super::{Checker, Result, Stop};
-use crate::diagnostic::did_you_mean;
 use crate::ir::{Buf, Dest, Leaf, Op, Shape, SiteId, Space};
 use crate::source::Span;
 use crate::syntax::ast::{Expr, Name, TypeName};
@@ -105,7 +104,7 @@ impl Checker<'_> {
             }
             return Err(Stop::Pending(None));
         }
-        let hint = did_you_mean(name, frame.variables.keys());
+        let hint = self.suggest(name, frame.variables.keys());
         Err(self
             .error(format!("Undefined or undeclared variable: {name}"))
             .with_hint(hint))

@@ -78,7 +78,12 @@ fn compile(script: Source, settings: &Settings, target: &Target) -> Compilation 
     let machine = settings.machine(target);
     let mut options = settings.compiler.clone();
     options.child_pid = target.child_pid();
+    // An option that only a dropped `comptime` branch reads is still the script's.
+    let text = script.text.clone();
     let mut compilation = sonde_dsl::compile(script, &options, &machine);
+    options
+        .named
+        .retain(|(name, _)| !text.contains(&format!("getopt(\"{name}\"")));
     for diagnostic in &compilation.diagnostics {
         log.diagnostic(diagnostic, &compilation.sources);
     }

@@ -171,7 +171,11 @@ impl Syntax {
                     .help("Run this command, and trace it and its children until it exits"),
             );
         for names in EXCLUSIVE.into_iter().chain(header.all("exclusive")) {
-            let exists = |name: &&str| command.get_arguments().any(|a| a.get_id() == name);
+            let exists = |name: &&str| {
+                // A bare command may turn out to be the duration.
+                !(has_bare_command && *name == "command")
+                    && command.get_arguments().any(|a| a.get_id() == name)
+            };
             let members: Vec<_> = names.split(' ').filter(exists).collect();
             command = command.group(ArgGroup::new(names).args(members));
         }

@@ -19,6 +19,7 @@ mod random;
 mod report;
 mod run_loop;
 mod stacks;
+mod strace;
 mod syscalls;
 mod tools;
 mod user_probes;

@@ -61,6 +61,11 @@ impl Strace {
             "-s can be at most {LONGEST_STRING}"
         );
         let attached = flags.ids("pid");
+        let has_other_target = !attached.is_empty() || flags.is_set("cgroup");
+        ensure!(
+            !has_other_target || flags.command.is_none(),
+            "give a command or another target, not both"
+        );
         Ok(Self {
             table: Self::table(flags)?,
             writer: Writer {
@@ -140,7 +145,7 @@ impl Strace {
 
     fn returned(&mut self, tid: u32, mut record: Record, values: &mut Values) {
         let (mut number, mut call) = numbered_call(&mut record);
-        let (result, mut started, ended) = (record.word() as i64, record.word(), record.word());
+        let (result, mut started, ended) = (record.word() as i64, 0, record.word());
         if self.follows
             && result > 0
             && self.table.signature(number).forks()
@@ -232,6 +237,7 @@ impl Strace {
             if let Some((number, call)) = now.filter(|_| now == thread.blocked_in) {
                 let (name, signature) = (&self.table.name(number), self.table.signature(number));
                 let memory = &Blocked::open(tid, self.shows_paths);
+                let started = thread.entered.as_ref().map_or(0, |entered| entered.2);
                 self.writer.blocked(
                     &Traced {
                         tid,
@@ -239,7 +245,7 @@ impl Strace {
                         signature,
                         call,
                         memory,
-                        started: 0,
+                        started,
                         ended: 0,
                         stack: &[],
                     },
