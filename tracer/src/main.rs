@@ -45,7 +45,7 @@ fn dispatch(words: &[OsString]) -> anyhow::Result<u8> {
         "tools" => tools::list(&words[1..]),
         verb => match Tool::named(verb) {
             Some(tool) => tool.main(&words[1..]),
-            None => script::main(name, words),
+            None => tools::check_spelling(verb).and_then(|()| script::main(name, words)),
         },
     }
 }

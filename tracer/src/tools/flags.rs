@@ -211,6 +211,12 @@ impl Syntax {
         Ok(parameters)
     }
 
+    /// For showing the script, which needs no argument.
+    pub fn with_nothing_required(mut self) -> Self {
+        self.command = self.command.mut_args(|argument| argument.required(false));
+        self
+    }
+
     /// `words` starts with the tool's name.
     pub fn parse(self, words: &[OsString]) -> Result<Flags, clap::Error> {
         let mut matches = self.command.try_get_matches_from(words)?;

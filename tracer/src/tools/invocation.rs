@@ -86,7 +86,7 @@ impl Invocation {
                     .map_err(|error| anyhow!("{error}"))
             })?,
             Some(pattern) => pattern::by_wildcard(pattern)?,
-            None => String::new(),
+            None => "$1".into(),
         };
         Ok(expand(template, |name| match self.flags.pattern {
             Some(pattern) if pattern == name => events.clone(),
@@ -138,9 +138,14 @@ impl Invocation {
         } else {
             ""
         };
+        let probe = if script.contains("\n$1") {
+            " PROBE"
+        } else {
+            ""
+        };
         let dashes = if words.is_empty() { "" } else { " --" };
         run::print(&format!(
-            "{script}\n// Run it with: sonde{child} {name}.bt{dashes}{words}\n"
+            "{script}\n// Run it with: sonde{child} {name}.bt{probe}{dashes}{words}\n"
         ))
     }
 

@@ -11,6 +11,7 @@ mod strace;
 mod target;
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use anyhow::{Result, bail};
 use clap::Parser;
@@ -42,16 +43,38 @@ impl Tool {
 
     /// `words` starts with the tool's name. Returns the exit status.
     pub fn main(self, words: &[OsString]) -> Result<u8> {
-        self.with_invocation(words, Invocation::run)
-    }
-
-    fn with_invocation(self, words: &[OsString], act: fn(Invocation) -> Result<u8>) -> Result<u8> {
         let header = Header::parse(self.text)?;
         match Syntax::new(self.name, &header)?.parse(words) {
-            Ok(flags) => act(Invocation::new(self, header, flags)?),
+            Ok(flags) => Invocation::new(self, header, flags)?.run(),
             Err(error) => explain_usage(&error),
         }
     }
+
+    fn show(self, words: &[OsString]) -> Result<u8> {
+        let header = Header::parse(self.text)?;
+        let syntax = Syntax::new(self.name, &header)?.with_nothing_required();
+        match syntax.parse(words) {
+            Ok(flags) => Invocation::new(self, header, flags)?.show(),
+            Err(error) => explain_usage(&error),
+        }
+    }
+}
+
+fn suggest(name: &str) -> Option<String> {
+    let names = TOOLS.iter().map(|(name, _)| *name);
+    did_you_mean(name, names.chain(["report", "tools"]))
+}
+
+/// Fails if the first word of the command line is no file, and looks like a slip for a tool.
+pub fn check_spelling(word: &str) -> Result<()> {
+    if !word.starts_with('-')
+        && !word.contains(['/', '.'])
+        && let Some(hint) = suggest(word)
+        && !Path::new(word).exists()
+    {
+        bail!("There is no tool or file called '{word}'. {hint}");
+    }
+    Ok(())
 }
 
 /// Shows the help that was asked for, or what is wrong with the command line.
@@ -80,11 +103,10 @@ pub fn list(words: &[OsString]) -> Result<u8> {
     };
     if let Some(name) = show.first().map(|name| name.to_string_lossy()) {
         let Some(tool) = Tool::named(&name) else {
-            let hint = did_you_mean(&name, TOOLS.iter().map(|(name, _)| name));
-            let hint = hint.unwrap_or("`sonde tools` lists them.".into());
+            let hint = suggest(&name).unwrap_or("`sonde tools` lists them.".into());
             bail!("There is no tool called '{name}'. {hint}");
         };
-        return tool.with_invocation(&show, Invocation::show);
+        return tool.show(&show);
     }
     let width = TOOLS.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
     let mut lines = String::new();

@@ -135,7 +135,15 @@ impl<'a> Stacks<'a> {
             return Ok(());
         };
         let line = expand(template, |name| match name {
-            "points" => program.probes[0].points.len().to_string(),
+            "points" => {
+                let mut kinds = program
+                    .probes
+                    .iter()
+                    .flat_map(|p| &p.points)
+                    .map(|p| p.kind);
+                let first = kinds.next();
+                (1 + kinds.filter(|&kind| Some(kind) == first).count()).to_string()
+            }
             _ => self.invocation.describe(name),
         });
         self.destination.write(|out| writeln!(out, "{line}"))

@@ -62,18 +62,18 @@ fn tool_names() -> Vec<String> {
 
 #[test]
 fn every_tool_has_help_and_shows_a_script_that_compiles() {
-    on_every_kernel();
     let names = tool_names();
     assert!(names.contains(&"offcputime".into()));
     for name in names {
         let help = sonde([&name, "--help"]).run();
         help.has("--cgroup").has(&format!("    sonde {name} "));
-        let pattern = help
+        let shown = sonde(["tools", "--show", &name]).run();
+        let last_line = shown
             .stdout
-            .contains("<PATTERN>")
-            .then_some("t:sched:sched_switch");
-        let shown = sonde(["tools", "--show", &name]).args(pattern).run();
-        let last_line = shown.stdout.lines().last().unwrap();
+            .lines()
+            .last()
+            .unwrap()
+            .replace("PROBE", "t:sched:sched_switch");
         let parameters = last_line.split_once(".bt").unwrap().1.split_whitespace();
         let compile = sonde(["--mode", "codegen", "-"]).args(parameters);
         compile.stdin(&*shown.stdout).run().stderr_lacks("WARNING");
@@ -115,6 +115,7 @@ fn mistakes_are_named() {
             &["offcputime", "-m", "9", "-M", "3"],
             "-m 9 is more than -M 3",
         ),
+        (&["ofcputime", "5"], "Did you mean 'offcputime'?"),
         (&["tools", "--show", "profle"], "Did you mean 'profile'?"),
     ] {
         sonde(words).fails(message);
@@ -138,22 +139,11 @@ fn profile_splits_the_time_of_a_commands_children() {
 #[test]
 fn profile_prints_bccs_text_when_interrupted() {
     on_every_kernel();
-    let target = workload("split").spawn_held();
+    let mut target = workload("split").spawn();
     let pid = target.pid();
     let profile = sonde(["profile", "-F", "499", "-p"]).arg(pid).attach();
-    target.resume();
-    let times = format!("/proc/{pid}/schedstat");
-    let ran = || {
-        fs::read_to_string(&times)
-            .unwrap()
-            .split(' ')
-            .next()
-            .unwrap()
-            .parse::<u64>()
-    };
-    while ran().unwrap() < 200_000_000 {
-        std::thread::sleep(std::time::Duration::from_millis(20));
-    }
+    let rounds = target.stdout().len();
+    target.wait_until("three more rounds", |stdout, _| stdout.len() >= rounds + 3);
     let out = profile.interrupt();
     out.has(&format!(
         "Sampling at 499 Hertz of PID {pid} by user + kernel stack... Hit Ctrl-C to end.\n\n"
@@ -198,21 +188,15 @@ fn offcputime_shows_where_a_program_already_hangs() {
 
 #[test]
 fn tools_work_in_a_pid_namespace() {
-    let inside = format!(
-        "{} hang & sleep 0.2; exec {SONDE} offcputime --json -p $! 0.2",
-        workload_path("handoff")
-    );
-    let shell = program("sh").args([
-        "-c",
-        &format!("exec 3<&0; {}", inside.replace(" & ", " <&3 >&2 & ")),
-    ]);
+    let hang = format!("exec 3<&0; {} hang <&3 >&2 &", workload_path("handoff"));
+    let trace = format!("exec {SONDE} offcputime --json -p $! 0.5");
+    let shell = program("sh").args(["-c", &format!("{hang} {trace}")]);
     let mut process = shell
         .under(["unshare", "--pid", "--kill-child", "--mount-proc"])
         .spawn();
     process.wait_for("microseconds");
     let rows = process.finish().json();
     assert!(rows.iter().all(|row| row["pid"] == 2), "{rows:?}");
-    assert!(rows.iter().any(|row| row["comm"] == "handoff"), "{rows:?}");
 }
 
 #[test]

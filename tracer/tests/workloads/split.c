@@ -1,10 +1,11 @@
 // split MS: uses MS milliseconds of CPU time, three quarters under major and the rest under minor.
-// With no argument, it goes on until it is killed.
+// With no argument, it goes on until it is killed, and prints a dot for each 100 ms.
 //
 // build: -O2 -fno-optimize-sibling-calls
 
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 static long cpu_microseconds(void) {
     struct timespec now;
@@ -28,5 +29,5 @@ int main(int argc, char **argv) {
     do {
         major(quarter);
         minor(quarter);
-    } while (argc < 2);
+    } while (argc < 2 && write(1, ".", 1) == 1);
 }
