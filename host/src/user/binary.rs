@@ -185,7 +185,20 @@ impl Binary {
                 &self.file.root,
             )
         };
-        self.debug_file.get_or_init(find).as_ref()
+        self.debug_file
+            .get_or_init(|| find().or_else(|| self.named_debug_file()))
+            .as_ref()
+    }
+
+    /// `NAME.debug` in a directory that the user gave, for a file that has no debug link.
+    fn named_debug_file(&self) -> Option<Elf> {
+        let name = self.file.path.with_added_extension("debug");
+        let name = name.file_name()?;
+        let mut files = self
+            .debug_directories
+            .iter()
+            .filter_map(|dir| Elf::open(&dir.join(name)).ok());
+        files.find(|debug| debug.build_id() == self.elf.build_id())
     }
 
     pub fn debug_info(&self) -> Option<&DebugInfo> {
