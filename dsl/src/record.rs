@@ -1,8 +1,9 @@
 //! The encoding in which engines hand leaves to user space.
 //!
 //! A word is 8 native-endian bytes. Any other leaf is a word that gives its length in bytes, then
-//! those bytes, padded with anything to a multiple of 8. A kernel stack's bytes are addresses,
-//! innermost first. A user stack's bytes are [`crate::ir::Input::AddressSpace`], then addresses.
+//! those bytes, padded with anything to a multiple of 8. A stack's bytes are words: for a user
+//! stack one that names its address space, then addresses, innermost first. They may carry marks
+//! that only the code that names them understands. Equal stacks have equal bytes.
 
 /// A cursor over encoded leaves. Past the end it gives zeros and empty bytes.
 #[derive(Debug, Clone, Copy, Default)]

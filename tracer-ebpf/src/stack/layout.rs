@@ -61,7 +61,7 @@ pub enum Unseen {
 ///
 /// A branch is one [`run`] of one word, whose value picks the child. A leaf is a zero, an id, the
 /// three words from [`head::OWNER`] on, and then runs up to a zero. Each run is followed by its
-/// checks: a value above 16 bits that hold [`run::RELATIVE`] and an offset in the run.
+/// checks: a value above 16 bits that hold an offset in the run.
 pub mod leaf {
     pub const ID: u32 = 1;
     pub const OWNER: u32 = 2;
@@ -69,17 +69,17 @@ pub mod leaf {
     pub const MOST_RUNS: u32 = 512;
 }
 
-/// A stretch of the stack to read: its offset from the stack pointer in the upper half, then its
-/// number of checks, then its length.
+/// A stretch of the stack to read: its offset from the stack pointer in the upper half, then a byte
+/// each for its numbers of checks, then its length. The checks of return addresses come first, and
+/// then those of links, whose values are distances from the stack pointer.
 pub mod run {
     /// In place of an offset: the word is the frame pointer register.
     pub const FRAME_POINTER: i32 = i32::MIN;
-    /// The value is a distance from the stack pointer.
-    pub const RELATIVE: u64 = 1 << 15;
+    /// Of each kind.
     pub const MOST_CHECKS: u32 = 32;
 
-    pub fn encode(offset: i32, checks: usize, length: u32) -> u64 {
-        (offset as u64) << 32 | (checks as u64) << 16 | u64::from(length)
+    pub fn encode(offset: i32, addresses: usize, links: usize, length: u32) -> u64 {
+        (offset as u64) << 32 | (links as u64) << 24 | (addresses as u64) << 16 | u64::from(length)
     }
 }
 
@@ -141,6 +141,6 @@ impl Cache {
 
     /// With room for the verifier's idea of how far past its start a run may reach.
     pub fn words(self) -> u32 {
-        self.first_node() + self.nodes + 2 * run::MOST_CHECKS
+        self.first_node() + self.nodes + 3 * run::MOST_CHECKS
     }
 }

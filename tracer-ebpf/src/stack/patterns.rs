@@ -79,7 +79,7 @@ impl Pattern {
     /// The leaf's words, unless it is too long.
     fn encode(&self) -> Option<Vec<u64>> {
         // Past this gap a second read is cheaper. The kernel's memory is copied more slowly.
-        let widest_gap = if self.user { 512 } else { 64 };
+        let widest_gap = if self.user { WINDOW.into() } else { 64 };
         let mut words = vec![0, self.id];
         words.extend(self.identity);
         let mut rest = &self.checks[..];
@@ -88,26 +88,29 @@ impl Pattern {
                 words.push(0);
                 return Some(words);
             };
-            let joins = |pair: &&[Check]| {
-                let (last, next) = (i64::from(pair[0].offset), i64::from(pair[1].offset));
-                next - last <= widest_gap && next - first < WINDOW.into()
-            };
-            let count = 1 + rest
-                .windows(2)
-                .take(run::MOST_CHECKS as usize - 1)
-                .take_while(joins)
-                .count();
-            let (checks, after) = rest.split_at(count);
             let within = |check: &Check| (i64::from(check.offset) - first) as u64;
+            let (mut last, mut counts) = (0, [0; 2]);
+            let joins = |check: &&Check| {
+                let gap = within(check) - std::mem::replace(&mut last, within(check));
+                let count = &mut counts[usize::from(check.relative)];
+                *count += 1;
+                gap <= widest_gap && last < WINDOW.into() && *count <= run::MOST_CHECKS
+            };
+            let (checks, after) = rest.split_at(rest.iter().take_while(joins).count());
+            let (links, addresses): (Vec<&Check>, Vec<_>) =
+                checks.iter().partition(|check| check.relative);
+            let length = within(checks.last()?) as u32 + 8;
             words.push(run::encode(
                 first as i32,
-                count,
-                within(&checks[count - 1]) as u32 + 8,
+                addresses.len(),
+                links.len(),
+                length,
             ));
             words.extend(
-                checks
-                    .iter()
-                    .map(|check| check.value << 16 | check.flags() | within(check)),
+                addresses
+                    .into_iter()
+                    .chain(links)
+                    .map(|check| check.value << 16 | within(check)),
             );
             rest = after;
         }
@@ -116,8 +119,14 @@ impl Pattern {
 }
 
 impl Check {
-    fn flags(self) -> u64 {
-        if self.relative { run::RELATIVE } else { 0 }
+    /// The branch that reads this word.
+    fn branch(self) -> u64 {
+        run::encode(
+            self.offset,
+            (!self.relative).into(),
+            self.relative.into(),
+            8,
+        )
     }
 
     fn key_below(self, branch: u32) -> u64 {
@@ -178,11 +187,7 @@ impl Patterns {
             } else if let Some((own, theirs)) =
                 difference.filter(|_| reads.is_some() || example.id != pattern.id || pattern.user)
             {
-                let branch = self.add(
-                    &[run::encode(own.offset, 0, 8) | own.flags()],
-                    Some(own),
-                    example,
-                );
+                let branch = self.add(&[own.branch()], Some(own), example);
                 self.link(theirs.key_below(branch), index);
                 self.add_leaf(own.key_below(branch), pattern);
                 return self.link(key, branch);

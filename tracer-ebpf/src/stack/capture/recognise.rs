@@ -3,7 +3,7 @@
 use sonde_dsl::types::Int;
 
 use super::{Capture, FOUND, GO_ON, STOP, State, mix};
-use crate::asm::{Alu, Control, Label, Place, Var};
+use crate::asm::{Alu, Control, Label, Operand, Place, Var};
 use crate::codegen::Emitter;
 use crate::object::FunctionRef;
 use crate::stack::layout::{self, Cache, WINDOW, head, leaf, run};
@@ -85,7 +85,11 @@ impl Capture {
             });
             self.read_run(cx, branch);
             let value = cx.load_word(self.window());
-            self.make_relative(cx, value, branch);
+            let is_relative = cx.and(branch, 1 << 24);
+            cx.when(is_relative.differs(0), |cx| {
+                let sp = cx.load_word(self.head(head::SP));
+                cx.update(value, Alu::Sub, sp);
+            });
             cx.update(value, Alu::Shl, 16);
             let key = mix(cx, index, value);
             self.put(cx, State::Key, key);
@@ -101,25 +105,23 @@ impl Capture {
             let stretch = cx.load_word(node);
             cx.when(stretch.equals(0), |cx| cx.ret(FOUND));
             self.read_run(cx, stretch);
-            let count = cx.shr(stretch, 16);
-            cx.update(count, Alu::And, 0xffff);
-            cx.update(index, Alu::Add, count);
+            let counts = [16, 24].map(|shift| {
+                let count = cx.shr(stretch, shift);
+                let count = cx.and(count, 0xff);
+                cx.update(index, Alu::Add, count);
+                cx.update(count, Alu::Shl, 3);
+                cx.clamp(count, 8 * run::MOST_CHECKS)
+            });
             cx.update(index, Alu::Add, 1);
             self.put(cx, State::Cursor, index);
-            cx.update(count, Alu::Shl, 3);
-            let bytes = cx.clamp(count, 8 * run::MOST_CHECKS);
-            cx.repeat(bytes, 8, |cx, position, _| {
-                let check = cx.index(node, position);
-                let check = cx.load_word(check.plus(8));
-                let offset = cx.and(check, WINDOW - 8);
-                let place = cx.index(self.window(), offset);
-                let value = cx.load_word(place);
-                self.make_relative(cx, value, check);
-                cx.update(value, Alu::Shl, 16);
-                cx.update(value, Alu::Xor, check);
-                cx.update(value, Alu::Shr, 16);
-                cx.when(value.differs(0), |cx| cx.ret(STOP));
-            });
+            self.check_words(cx, node.plus(8), counts[0], 0.into());
+            if self.user {
+                let (links, sp) = (
+                    cx.index(node.plus(8), counts[0]),
+                    cx.load_word(self.head(head::SP)),
+                );
+                self.check_words(cx, links, counts[1], sp.into());
+            }
             // Looking ahead saves a call.
             let index = self.get(cx, State::Cursor);
             let next = self.node(cx, index);
@@ -129,15 +131,21 @@ impl Capture {
         })
     }
 
-    /// Subtracts the stack pointer if `flags` has [`run::RELATIVE`], with no branch to mispredict.
-    fn make_relative(self, cx: &mut Emitter<'_>, value: Var, flags: Var) {
-        if self.user {
-            let mask = cx.shl(flags, run::RELATIVE.leading_zeros());
-            cx.update(mask, Alu::SignedShr, 63);
-            let sp = cx.load_word(self.head(head::SP));
-            cx.update(mask, Alu::And, sp);
-            cx.update(value, Alu::Sub, mask);
-        }
+    /// Returns from the routine unless each word, less `base`, is as its check says.
+    fn check_words(self, cx: &mut Emitter<'_>, checks: Place, bytes: Var, base: Operand) {
+        let differences = cx.var(0);
+        cx.repeat(bytes, 8, |cx, position, _| {
+            let check = cx.index(checks, position);
+            let check = cx.load_word(check);
+            let offset = cx.and(check, WINDOW - 8);
+            let place = cx.index(self.window(), offset);
+            let value = cx.load_word(place);
+            cx.update(value, Alu::Sub, base);
+            cx.update(value, Alu::Shl, 16);
+            cx.update(value, Alu::Xor, check);
+            cx.update(differences, Alu::Or, value);
+        });
+        cx.when(differences.above(0xffff), |cx| cx.ret(STOP));
     }
 
     /// A read that fails leaves zeros, which match no check.
