@@ -163,7 +163,7 @@ impl Unwinder {
             let rule = match self.rule(space, location) {
                 Some(rule) => rule,
                 // A call through a bad pointer, whose caller is just what the user wants to know.
-                None if !location.is_return => Arc::new(arch::sized_frame(0)),
+                None if !location.is_return => Arc::new(arch::sized_frame(0, false)),
                 None => return Err(Stuck::Unavailable),
             };
             // A handler returns to the first instruction of the code that ends it.

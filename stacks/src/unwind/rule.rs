@@ -74,7 +74,7 @@ impl Rule {
         } else if function.switches_stack() && instruction != function.address {
             arch::chained_frame()
         } else {
-            arch::sized_frame(function.frame_size(instruction)? as i64)
+            arch::sized_frame(function.frame_size(instruction)? as i64, true)
         })
     }
 }

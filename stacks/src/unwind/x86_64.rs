@@ -21,13 +21,15 @@ const IN_UCONTEXT: [i64; REGISTER_COUNT] = [
 
 /// `mov $15, %rax; syscall`, to which a signal handler returns.
 const SIGNAL_RETURN: &[u8] = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
+/// `sub $8, %rsp`
+const ALIGN_STACK: &[u8] = b"\x48\x83\xec\x08";
 const END_BRANCH: &[u8] = b"\xf3\x0f\x1e\xfa";
 
 /// A frame whose return address is `size` bytes above the stack pointer, with the caller's frame
-/// pointer just below it, if anything is.
-pub fn sized_frame(size: i64) -> Rule {
+/// pointer perhaps just below it.
+pub fn sized_frame(size: i64, saves_frame_pointer: bool) -> Rule {
     let mut saved = vec![(RETURN_ADDRESS, Saved::At(Address::Frame(-8)))];
-    if size > 0 {
+    if size > 0 && saves_frame_pointer {
         saved.push((FRAME_POINTER, Saved::At(Address::Frame(-16))));
     }
     Rule::new(Address::Register(STACK_POINTER, size + 8), saved)
@@ -37,7 +39,7 @@ pub fn sized_frame(size: i64) -> Rule {
 pub fn chained_frame() -> Rule {
     Rule {
         frame: Address::Register(FRAME_POINTER, 16),
-        ..sized_frame(8)
+        ..sized_frame(8, true)
     }
 }
 
@@ -70,12 +72,15 @@ pub fn frame_by_instruction<'a>(code_at: impl Fn(u64) -> &'a [u8], address: u64)
         [0x55 | 0xc3, ..] | [0xff, 0x25, ..] | [0xf2, 0xff, 0x25, ..] => 0,
         // mov %rsp, %rbp
         [0x48, 0x89, 0xe5, ..] => 8,
+        // `_init` and `_fini`, where a file's first page fault often is.
+        code if code.starts_with(ALIGN_STACK) => 0,
+        _ if before(4).starts_with(ALIGN_STACK) => 8,
         // glibc's description of clone stops short of the system call.
         [0x0f, 0x05, 0x48, 0x85, 0xc0, ..] => 0,
         [0x48, 0x85, 0xc0, ..] if before(2).starts_with(b"\x0f\x05") => 0,
         _ => return None,
     };
-    Some(sized_frame(size))
+    Some(sized_frame(size, false))
 }
 
 /// The GOT slot that the PLT stub at `address` jumps through.

@@ -49,9 +49,9 @@ fn wording(cause: Cause) -> Wording {
             "Reads that failed and gave zero or nothing",
         ),
         Cause::StackFailed => (
-            "Error reading stack.",
+            "There was no room to send this stack.",
             None,
-            "Stacks that could not be read",
+            "Stacks shown as [lost] because sonde fell behind",
         ),
         Cause::ProbeMissed => (
             "The kernel did not run this probe for an event.",

@@ -24,6 +24,8 @@ const LOWEST_MAPPING: u32 = 256 << 20;
 const DIGEST_STEP: u32 = 256;
 /// Links are followed in rounds of this many, for as many rounds.
 const LINKS: u32 = 64;
+/// The next link, a return address, and a second one if the caller has no frame of its own.
+const LINK_BYTES: u32 = 24;
 
 impl Capture {
     pub(super) fn take_user(self, cx: &mut Emitter<'_>, limit: u32) {
@@ -289,7 +291,7 @@ impl Capture {
         let follow_one = self.routine(cx, "follow_link", |cx, _| {
             let (link, end) = (self.get(cx, State::Cursor), cx.label());
             self.jump_unless_address(cx, link, end);
-            self.read_window(cx, link, 16);
+            self.read_window(cx, link, LINK_BYTES);
             let (next, caller) = (
                 cx.load_word(self.window()),
                 cx.load_word(self.window().plus(8)),
@@ -313,11 +315,13 @@ impl Capture {
             cx.either(
                 allowance.equals(0),
                 |cx| {
-                    [next, caller]
-                        .into_iter()
-                        .for_each(|word| self.digest(cx, word))
+                    self.digest(cx, next);
+                    self.digest(cx, caller);
+                    let above = cx.load_word(self.window().plus(16));
+                    let distance = cx.xor(above, caller);
+                    cx.when(distance.below(LOWEST_MAPPING), |cx| self.digest(cx, above));
                 },
-                |cx| self.send_piece(cx, link, 16.into()),
+                |cx| self.send_piece(cx, link, LINK_BYTES.into()),
             );
             cx.ret(GO_ON);
             cx.bind(end);
