@@ -28,11 +28,13 @@ pub fn seeds(asked: Option<&str>, usual: Range<u64>) -> Option<Range<u64>> {
 }
 
 /// A script with one statement a line. `heads` are the probes' names and predicates.
-pub fn script(seed: u64, heads: &[&str]) -> String {
+/// Old kernels cannot loop over a map in every probe, so `map_loops` can leave that out.
+pub fn script(seed: u64, heads: &[&str], map_loops: bool) -> String {
     let mut rng = Rng::with_seed(seed);
     let mut writer = Writer {
         uses_bytes: rng.u8(..4) > 0,
         rng,
+        map_loops,
         text: model::PREAMBLE.into(),
         indent: 0,
         maps: Vec::new(),
@@ -57,6 +59,7 @@ struct Writer {
     indent: usize,
     /// Without strings and the like, a script puts more pressure on registers.
     uses_bytes: bool,
+    map_loops: bool,
     maps: Vec<Map>,
     /// Those in scope.
     variables: Vec<Variable>,

@@ -20,7 +20,7 @@ impl Writer {
                 12 => self.reset(),
                 13..16 if depth > 0 => self.branch(depth - 1),
                 16 | 17 if depth > 0 && self.loops < 2 => self.counted_loop(depth - 1),
-                18 => self.map_loop(),
+                18 if self.map_loops => self.map_loop(),
                 19 => self.jump(),
                 _ => self.print(),
             }

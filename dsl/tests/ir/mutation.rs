@@ -33,7 +33,7 @@ fn corpus() -> Vec<String> {
         .collect();
     assert!(examples.len() > 50, "the reference has changed its form");
     let own = SCRIPTS.iter().cycle().take(40).map(|&text| text.into());
-    let random = (0..3).map(|seed| script(seed, &["t:a"]));
+    let random = (0..3).map(|seed| script(seed, &["t:a"], true));
     examples.into_iter().chain(own).chain(random).collect()
 }
 

@@ -14,7 +14,7 @@ fn disagreement(naive: &Program) -> Option<String> {
 fn optimised_scripts_agree_with_naive_ones() {
     on_large_stack(|| {
         for seed in seeds(0..100) {
-            let text = script(seed, &["self:a", "self:b"]);
+            let text = script(seed, &["self:a", "self:b"], true);
             let program = naive(&text).unwrap_or_else(|why| panic!("seed {seed}:\n{text}{why}"));
             if disagreement(&program).is_some() {
                 let text = shrink(&text, |text| {

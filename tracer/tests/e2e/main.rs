@@ -5,12 +5,14 @@
 pub mod harness;
 
 mod attaching;
+mod c;
 mod codegen;
 mod command_line;
 mod documentation;
 mod examples;
 mod harness_checks;
 mod kernel_probes;
+mod large_scripts;
 mod listing;
 mod maps;
 mod primitives;

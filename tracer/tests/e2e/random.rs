@@ -13,7 +13,7 @@ use sonde_dsl::probe::Target;
 use sonde_dsl::random::{difference, outcome, script, seeds, shrink};
 use sonde_dsl::source::{Source, Sources};
 use sonde_dsl::{Options, compile, compile_unoptimized};
-use sonde_ebpf::Compiled;
+use sonde_ebpf::{Compiled, Feature};
 use sonde_host::Machine;
 
 use crate::harness::*;
@@ -59,6 +59,8 @@ type Compiler = fn(Source, &Options, &dyn sonde_dsl::host::Host) -> sonde_dsl::C
 fn check_seeds(usual: Range<u64>, heads: &[&str], compiler: Compiler) {
     let asked = std::env::var("SONDE_SEEDS").ok();
     let seeds = seeds(asked.as_deref(), usual).expect("SONDE_SEEDS must be FIRST..END");
+    let is_attached = heads.iter().any(|head| head.starts_with("t:"));
+    let map_loops = !is_attached || Feature::ForEachMapElement.is_present();
     let check = || {
         let machine = Machine::default();
         let fault = |text: &str| {
@@ -71,7 +73,7 @@ fn check_seeds(usual: Range<u64>, heads: &[&str], compiler: Compiler) {
             compiled.program.map(compare).ok_or(compiled.diagnostics)
         };
         let failures = seeds.filter_map(|seed| {
-            let text = script(seed, heads);
+            let text = script(seed, heads, map_loops);
             let first = fault(&text).unwrap_or_else(|errors| panic!("seed {seed}: {errors:?}"))?;
             eprintln!("seed {seed}: {first}");
             let is_alike = |other: String| other.split(' ').next() == first.split(' ').next();
