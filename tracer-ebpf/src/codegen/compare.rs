@@ -1,4 +1,4 @@
-//! Comparing and searching runs of bytes, a word at a time.
+//! Comparing runs of bytes, a word at a time.
 
 use sonde_dsl::ir::Shape;
 
@@ -12,9 +12,8 @@ const LONGEST_IMMEDIATE: usize = 128;
 /// The most bytes that are compared in a loop which the verifier walks.
 const LONGEST_WALKED: u32 = 2048;
 
-/// The bytes that one round of a longer comparison takes, and the places that one of a search tries.
+/// The bytes that one round of a longer comparison takes.
 const STRIDE: u32 = 64;
-const SEARCH_STRIDE: u32 = 16;
 
 impl Emitter<'_> {
     /// Jumps to `different` unless the two have the same length and contents.
@@ -158,7 +157,12 @@ impl Emitter<'_> {
     }
 
     /// Compares the words at `offset`, which is below `length`, without the bytes past `length`.
-    fn word_difference(&mut self, starts: [Place; 2], offset: Var, length: Operand) -> Var {
+    pub(super) fn word_difference(
+        &mut self,
+        starts: [Place; 2],
+        offset: Var,
+        length: Operand,
+    ) -> Var {
         let starts = starts.map(|start| self.index(start, offset));
         let bits = self.differing_bits(starts, 8, None);
         let excess = self.sub(offset, length);
@@ -194,51 +198,5 @@ impl Emitter<'_> {
         let cell = self.scratch(8);
         self.store_word(cell, value);
         cell
-    }
-
-    /// Both are constants or in scratch space.
-    pub(super) fn find(&mut self, haystack: Bytes<'_>, needle: Bytes<'_>) -> Var {
-        let (haystack_length, needle_length) = (self.length(haystack), self.length(needle));
-        let last = self.sub(haystack_length, needle_length);
-        // The place being tried, the last that can be, and how much of the needle matches there.
-        let [place, last, matched, length] =
-            [0.into(), last.into(), 0.into(), needle_length].map(|value| self.cell(value));
-        // A word can be read at any offset up to the capacity.
-        let starts = [haystack, needle].map(|bytes| match bytes {
-            Bytes::Constant(bytes) => self.object.constant(&[bytes, &[0; 8]].concat()),
-            Bytes::Buffer(buffer) => {
-                self.allow_reach(buffer.bytes(), bytes.capacity() + 8);
-                buffer.bytes()
-            }
-        });
-        let steps = u64::from(haystack.capacity() + 1) * u64::from(needle.capacity() / 8 + 2);
-        let rounds = (steps / u64::from(SEARCH_STRIDE) + 1).min(super::outline::MOST_ROUNDS.into());
-        self.drive(rounds as u32, |cx, stop| {
-            cx.repeat(SEARCH_STRIDE, 1, |cx, _, labels| {
-                let [at, last, done, length] =
-                    [place, last, matched, length].map(|cell| cx.load_word(cell));
-                cx.when(at.signed_above(last), |cx| {
-                    cx.store_word(place, -1);
-                    cx.jump(stop);
-                });
-                cx.jump_if(done.at_least(length), stop);
-                let offset = cx.add(at, done);
-                let offset = cx.clamp(offset, haystack.capacity());
-                let in_haystack = cx.index(starts[0], offset);
-                let offset = cx.clamp(done, needle.capacity());
-                let in_needle = cx.index(starts[1], offset);
-                let (rest, zero) = (cx.sub(length, done), cx.var(0));
-                let bits = cx.word_difference([in_haystack, in_needle], zero, rest.into());
-                cx.when(bits.equals(0), |cx| {
-                    let more = cx.add(done, 8);
-                    cx.store_word(matched, more);
-                    cx.jump(labels.next);
-                });
-                let following = cx.add(at, 1);
-                cx.store_word(place, following);
-                cx.store_word(matched, 0);
-            });
-        });
-        self.load_word(place)
     }
 }

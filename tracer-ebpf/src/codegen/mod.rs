@@ -18,6 +18,7 @@ mod outline;
 mod prepare;
 mod reads;
 mod scratch;
+mod search;
 mod task;
 mod trigger;
 mod variables;

@@ -12,8 +12,8 @@ pub(super) const PIECE: Word = Word::Imm(u64::from_le_bytes(*b"\0piece\0\xff"));
 
 /// In IR instructions.
 const LONGEST_PIECE: usize = 200;
-/// A program has at most 256 functions, and two pieces in a row are together longer than the limit.
-const MOST_FULL_PIECES: usize = 100;
+/// A program has at most 256 functions, and a piece with loops takes up to four.
+const MOST_FULL_PIECES: usize = 56;
 
 pub(super) fn is_outlined(op: &Op) -> bool {
     op.is_loop()
@@ -53,19 +53,20 @@ pub(super) fn prepare(function: &Function) -> Cow<'_, Function> {
     } = function.clone();
     if is_long(function) {
         let most = LONGEST_PIECE.max(length(&code) / MOST_FULL_PIECES);
-        split(&mut code, most);
+        split(&mut code, most, false);
     }
     hoist(&mut code, &mut regs, &mut bufs);
     Cow::Owned(Function { regs, bufs, code })
 }
 
 /// Cuts each block that is longer than `most` into pieces. Returns the block's length.
-fn split(code: &mut Block, most: usize) -> usize {
+fn split(code: &mut Block, most: usize, in_loop: bool) -> usize {
     let nested = |inst: &mut Inst| -> usize {
+        let in_loop = in_loop || inst.op.is_loop();
         inst.op
             .blocks_mut()
             .into_iter()
-            .map(|block| split(block, most))
+            .map(|block| split(block, most, in_loop))
             .sum()
     };
     let lengths: Vec<usize> = code.iter_mut().map(|inst| 1 + nested(inst)).collect();
@@ -78,7 +79,7 @@ fn split(code: &mut Block, most: usize) -> usize {
         Some(&Inst { site, .. }) if length > most / 8 => {
             let op = Op::If {
                 condition: PIECE,
-                then: run,
+                then: if in_loop { run } else { share_loops(run) },
                 otherwise: Block::new(),
             };
             code.push(Inst { op, site });
@@ -102,6 +103,24 @@ fn split(code: &mut Block, most: usize) -> usize {
     }
     end_run(code, run, run_length);
     total
+}
+
+/// Each nest of loops takes functions of its own, so several are put inside a loop of one round.
+fn share_loops(mut code: Block) -> Block {
+    let mut loops = 0;
+    ir::walk(&code, &mut |inst| loops += usize::from(inst.op.is_loop()));
+    if loops < 2 {
+        return code;
+    }
+    let site = code[0].site;
+    code.push(Inst {
+        op: Op::Break,
+        site,
+    });
+    vec![Inst {
+        op: Op::Loop { body: code },
+        site,
+    }]
 }
 
 fn needs_context(input: Input) -> bool {

@@ -81,17 +81,23 @@ impl Emitter<'_> {
         place
     }
 
-    /// Scratch space that is at the same place in every probe, for a routine that they share.
+    /// Scratch space that is at the same place in every probe, for a routine that they share. Each
+    /// name and size has its own.
     pub fn fixed_scratch(&mut self, name: &'static str, bytes: u32) -> Place {
         let Scratch { fixed, size, .. } = &mut self.scratch;
-        let known = fixed.iter().find(|(known, _)| *known == name);
+        let bytes = bytes.min(LARGEST_SLOT).next_multiple_of(8);
+        let known = fixed
+            .iter()
+            .find(|(known, taken)| *known == name && taken.len() as u32 == bytes);
         let start = known.map(|(_, taken)| taken.start).unwrap_or_else(|| {
             let start = *size;
-            *size += bytes.next_multiple_of(8);
+            *size += bytes;
             fixed.push((name, start..*size));
             start
         });
-        Place::new(Base::Scratch, start as i32)
+        let place = Place::new(Base::Scratch, start as i32);
+        self.allow_reach(place, bytes);
+        place
     }
 
     /// Makes slots large enough for an access that the verifier thinks may reach `bytes` past a

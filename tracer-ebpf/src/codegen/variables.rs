@@ -91,6 +91,13 @@ struct Life {
     indexed: bool,
 }
 
+#[derive(Debug, Clone, Copy)]
+struct LoopSpan {
+    start: u32,
+    end: u32,
+    within: Option<usize>,
+}
+
 /// A walk over a body. Registers come first in `lives`, then buffers.
 #[derive(Default)]
 struct Survey {
@@ -101,8 +108,9 @@ struct Survey {
     edges: Vec<u32>,
     /// Moments at which paths part or meet.
     forks: Vec<u32>,
-    /// Each loop's first and last moment, ordered by the first.
-    loops: Vec<(u32, u32)>,
+    /// In the order of their starts.
+    loops: Vec<LoopSpan>,
+    current_loop: Option<usize>,
     exposed: Vec<Buf>,
 }
 
@@ -135,7 +143,7 @@ impl Survey {
                 life.last = now;
                 life.mentions += 1;
             }
-            for buf in indexed_buffers(op).into_iter().flatten() {
+            if let Some(buf) = indexed_buffer(op) {
                 self.life(Dest::Buf(buf)).indexed = true;
             }
             if let Op::AddressOf { src, .. } = *op {
@@ -165,8 +173,14 @@ impl Survey {
             now
         };
         let (this_loop, mut paths) = (self.loops.len(), 0u64);
+        let within = self.current_loop;
         if op.is_loop() {
-            self.loops.push((self.now + 1, 0));
+            self.loops.push(LoopSpan {
+                start: self.now + 1,
+                end: 0,
+                within,
+            });
+            self.current_loop = Some(this_loop);
         }
         for block in op.blocks() {
             boundary(self);
@@ -176,23 +190,30 @@ impl Survey {
         }
         let end = boundary(self);
         if op.is_loop() {
-            self.loops[this_loop].1 = end;
+            self.loops[this_loop].end = end;
+            self.current_loop = within;
         }
         paths.max(1)
     }
 
     /// A value that passes into or out of a loop lives through all of it.
     fn stretch_over_loops(&mut self) {
-        for life in self.lives.iter_mut().filter(|_| !self.loops.is_empty()) {
-            let starting_before = |moment| self.loops.partition_point(|&(start, _)| start < moment);
-            let begun = &self.loops[..starting_before(life.last)];
-            for &(start, end) in begun {
-                if life.first < start && life.last < end {
-                    life.last = end;
-                } else if start < life.first && life.first < end && end < life.last {
-                    life.first = start - 1;
-                }
-            }
+        let loops = &self.loops;
+        let around = |moment: u32| {
+            let latest = loops
+                .partition_point(|span| span.start < moment)
+                .checked_sub(1);
+            let chain = std::iter::successors(latest, |&index| loops[index].within);
+            chain
+                .map(|index| loops[index])
+                .filter(move |span| moment < span.end)
+        };
+        for life in &mut self.lives {
+            let Life { first, last, .. } = *life;
+            let entered = around(last).filter(|span| first < span.start).last();
+            let left = around(first).filter(|span| span.end < last).last();
+            life.last = entered.map_or(last, |span| span.end);
+            life.first = left.map_or(first, |span| span.start - 1);
         }
         for buf in self.exposed.clone() {
             let life = self.life(Dest::Buf(buf));
@@ -211,27 +232,22 @@ fn gives_a_flag(op: &Op) -> bool {
     }
 }
 
-fn indexed_buffers(op: &Op) -> [Option<Buf>; 2] {
-    let of = |data| {
-        if let Data::Buf(buf) = data {
-            Some(buf)
-        } else {
-            None
-        }
-    };
+/// The buffer that `op` reaches at a variable or unaligned offset.
+fn indexed_buffer(op: &Op) -> Option<Buf> {
     match *op {
         Op::Get {
             offset: Word::Imm(offset),
             int,
             ..
-        } if offset % u64::from(int.bytes) == 0 => [None; 2],
-        Op::Put { offset, int, .. } if offset % u32::from(int.bytes) == 0 => [None; 2],
-        Op::Get { src, .. } => [of(src), None],
-        Op::Put { dst, .. } | Op::Append { dst, .. } => [Some(dst), None],
-        Op::Find {
-            haystack, needle, ..
-        } => [of(haystack), of(needle)],
-        _ => [None; 2],
+        } if offset.is_multiple_of(int.bytes.into()) => None,
+        Op::Put { offset, int, .. } if offset.is_multiple_of(int.bytes.into()) => None,
+        Op::Get {
+            src: Data::Buf(buf),
+            ..
+        }
+        | Op::Put { dst: buf, .. }
+        | Op::Append { dst: buf, .. } => Some(buf),
+        _ => None,
     }
 }
 

@@ -181,3 +181,20 @@ fn the_limit_on_locked_memory_is_no_obstacle() {
         .run()
         .has("1\n");
 }
+
+/// A program can have only 256 functions.
+#[test]
+fn a_long_probe_has_hundreds_of_loops_and_searches() {
+    let line = |n| {
+        format!("for ($i : 0..@three) {{ $sum += $i; }} $found += strcontains(comm, \"x{n}\");\n")
+    };
+    let lines: String = (0..400).map(line).collect();
+    let text = format!(
+        "config = {{ print_maps_on_exit = false; }}
+        begin {{ @three = 3; $sum = 0; $found = 0; {lines} $found += strcontains(comm, \"ond\");
+            print(($sum, $found)); exit(); }}"
+    );
+    with_new_and_old_features(|script| {
+        script(&text).run().is("(1200, 1)");
+    });
+}
