@@ -81,7 +81,8 @@ fn lines(profile: &Profile, palette: &mut PaletteMap) -> Vec<String> {
     let mut path = Path::default();
     for visit in visits {
         let index = visit.stack.index();
-        let label = coloured_label(profile.leaf(visit.stack), running[index] == 0, palette);
+        let is_mostly_blocked = running[index] < totals[index] - running[index];
+        let label = coloured_label(profile.leaf(visit.stack), is_mostly_blocked, palette);
         push(path.enter(visit.depth, &label), index);
     }
     push("[narrow stacks]", 0);

@@ -125,8 +125,8 @@ fn a_difference_keeps_both_weights() {
 }
 
 #[test]
-fn only_wholly_blocked_frames_are_blue() {
-    let profile = parse("main;spin 5\nmain;nap;[off-CPU] 5\n");
+fn frames_that_are_mostly_blocked_are_blue() {
+    let profile = parse("main;spin 5\nmain;nap 1\nmain;nap;[off-CPU] 5\n");
     let svg = String::from_utf8(written(&profile, Format::Svg)).unwrap();
     let is_blue = |name: &str| {
         let frame = svg.split_once(&format!("<title>{name} (")).unwrap().1;

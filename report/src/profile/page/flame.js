@@ -134,9 +134,15 @@ export class FlameGraph {
    */
   drawBox(context, { branch, left, width }, top, isFaded, letterWidth) {
     const drawnWidth = width > 3 ? width - 1 : width;
+    const isFound = this.matches && !isFaded;
+    const blockedWidth = isFound ? 0 : drawnWidth * this.looks.blockedShare(branch);
     context.globalAlpha = isFaded ? 0.3 : 1;
-    context.fillStyle = this.matches && !isFaded ? "#e879f9" : this.looks.branchColour(branch);
-    context.fillRect(left, top, drawnWidth, ROW_HEIGHT - 1);
+    context.fillStyle = isFound ? "#e879f9" : this.looks.branchColour(branch);
+    context.fillRect(left, top, drawnWidth - blockedWidth, ROW_HEIGHT - 1);
+    if (blockedWidth > 0) {
+      context.fillStyle = this.looks.frameColour(branch.frame, true);
+      context.fillRect(left + drawnWidth - blockedWidth, top, blockedWidth, ROW_HEIGHT - 1);
+    }
     context.globalAlpha = 1;
     if (branch.frame === this.selected) context.strokeRect(left + 0.5, top + 0.5, drawnWidth - 1, ROW_HEIGHT - 2);
 

@@ -45,7 +45,7 @@ export class Looks {
    * @param {number} frame
    * @param {boolean} blocked
    */
-  frameColour(frame, blocked = this.profile.offCpu) {
+  frameColour(frame, blocked = this.profile.offCpu || this.profile.frames[frame][0] === this.profile.blockedLeaf) {
     const [name, kind] = this.profile.frames[frame];
     const [kindName, shades] = this.profile.kinds[kind];
     const keepsColour = kindName === "waker" || (kindName === "label" && name !== this.profile.blockedLeaf);
@@ -57,11 +57,17 @@ export class Looks {
 
   /** @param {Branch} branch */
   branchColour({ frame, weight, other }) {
-    if (!this.profile.differential) {
-      return this.frameColour(frame, this.profile.offCpu || other >= weight * 0.999);
-    }
+    if (!this.profile.differential) return this.frameColour(frame);
     const change = this.change(weight, other) / Math.max(weight, other);
     return blend(UNCHANGED, change > 0 ? GREW : SHRANK, Math.abs(change));
+  }
+
+  /**
+   * The share of a branch that is drawn blue, in a profile of running and blocked time.
+   * @param {Branch} branch
+   */
+  blockedShare({ weight, other }) {
+    return this.profile.differential ? 0 : other / weight;
   }
 
   /** @returns {[string, string][]} Each colour in use, and what it means. */
@@ -90,6 +96,7 @@ export class Looks {
    */
   figure(weight) {
     const { unit } = this.profile;
+    if (weight === 0) return "0";
     if (unit === "nanoseconds") return timeText(weight);
     if (unit === "microseconds") return timeText(weight * 1e3);
     const notation = weight < 1e7 ? "standard" : "compact";

@@ -22,6 +22,16 @@ import { accumulate } from "./data.js";
  */
 
 /**
+ * Tells blocked samples from running ones, if the profile has both.
+ * @param {Profile} profile
+ * @returns {((sample: number) => boolean) | null}
+ */
+function blockedTest({ frames, stacks, samples, blockedLeaf }) {
+  const leaf = frames.findIndex(([name]) => name === blockedLeaf);
+  return leaf < 0 ? null : (sample) => stacks.frame[samples.stack[sample]] === leaf;
+}
+
+/**
  * @param {Profile} profile
  * @param {SliceRange} range
  */
@@ -57,28 +67,30 @@ function sumByStack({ samples, stacks: { caller } }, weights, threads) {
  * @returns {Weights}
  */
 export function weigh(profile, { threads, range, baseline }) {
-  const { samples, stacks, frames } = profile;
+  const { samples } = profile;
   const weights = range ? weightsInRange(profile, range) : samples.weight;
   const shown = sumByStack(profile, weights, threads);
   if (profile.differential) {
     const before = sumByStack(profile, samples.baseline, threads);
     return baseline ? { shown: before, other: shown } : { shown, other: before };
   }
-  const leaf = frames.findIndex(([name]) => name === profile.blockedLeaf);
-  if (leaf < 0) return { shown, other: null };
-  const blocked = weights.map((weight, i) => (stacks.frame[samples.stack[i]] === leaf ? weight : 0));
+  const isBlocked = blockedTest(profile);
+  if (!isBlocked) return { shown, other: null };
+  const blocked = weights.map((weight, sample) => (isBlocked(sample) ? weight : 0));
   return { shown, other: sumByStack(profile, blocked, threads) };
 }
 
 /**
+ * Where there is running time, blocked time is left out: the two together only count threads.
  * @param {Profile} profile
  * @param {boolean[]} threads
  */
-export function sumBySlice({ samples, timeline }, threads) {
-  const { first, more, sample, weight, slices } = timeline;
+export function sumBySlice(profile, threads) {
+  const { first, more, sample, weight, slices } = profile.timeline;
+  const isBlocked = blockedTest(profile);
   const steps = new Float64Array(slices + 1);
   for (let i = 0; i < first.length; i++) {
-    if (!threads[samples.thread[sample[i]]]) continue;
+    if (!threads[profile.samples.thread[sample[i]]] || isBlocked?.(sample[i])) continue;
     const share = weight[i] / (more[i] + 1);
     steps[first[i]] += share;
     steps[first[i] + more[i] + 1] -= share;
