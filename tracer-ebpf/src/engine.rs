@@ -177,7 +177,7 @@ impl Engine for KernelEngine {
     }
 
     fn read_map(&mut self, map: MapId, after: AfterRead) -> Result<Vec<Row>> {
-        self.events.flush();
+        self.events.catch_up();
         self.maps.read(map, after, &mut self.stacks)
     }
 

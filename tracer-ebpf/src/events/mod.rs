@@ -191,7 +191,7 @@ impl Traffic {
                 bytes if bytes <= RING_FOR_TRICKLES => bytes,
                 // With another CPU for the pump, such a probe waits for room.
                 _ if usable_cpus() > 1 => RING_FOR_TRICKLES,
-                bytes => bytes.min(16 * RING_FOR_STREAMS),
+                bytes => bytes.min(4 * RING_FOR_STREAMS),
             };
             attached.max(fired).max(4 * self.largest)
         };

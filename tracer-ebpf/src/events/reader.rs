@@ -13,7 +13,7 @@ use sonde_dsl::engine::{EngineError, Result};
 use sonde_dsl::ir::{EventId, ProbeId};
 use sonde_dsl::record::Record;
 
-use super::drain::{Batch, Drain, Listener};
+use super::drain::{Batch, Drain, Listener, Pass};
 use super::patience::PATIENCE;
 use super::pump::Pump;
 use super::ring::split_record;
@@ -81,9 +81,18 @@ impl EventReader {
 
     /// Makes all that has been sent so far available now.
     pub fn flush(&mut self) {
+        self.drain_with(Drain::pass);
+    }
+
+    /// As [`Self::flush`], for callers that come so often that the backlog's limit must hold.
+    pub fn catch_up(&mut self) {
+        self.drain_with(Drain::pass_if_room);
+    }
+
+    fn drain_with(&mut self, pass: fn(&mut Drain) -> Pass) {
         if let Some(drain) = &self.drain {
             let mut drain = drain.lock().unwrap_or_else(PoisonError::into_inner);
-            if drain.pass().active {
+            if pass(&mut drain).active {
                 // That may have taken the record that was to wake the pump.
                 drain.wake_at_once();
             }

@@ -59,7 +59,7 @@ impl<'a> Planner<'a> {
             } else {
                 3
             };
-            if shapes.is_empty() {
+            if is_scalar(map, usage) {
                 0
             } else {
                 classes * tiers
@@ -97,7 +97,7 @@ impl<'a> Planner<'a> {
             return Err(EngineError::new(message).at(map.site));
         }
         let sides = self.sides(usage);
-        let layout = match key_shapes.is_empty() {
+        let layout = match is_scalar(map, usage) {
             true => Layout::Scalar(self.scalar(cell, sides, usage)),
             false => Layout::Table(Box::new(self.table(id, &key_shapes, cell, sides, usage))),
         };
@@ -182,7 +182,12 @@ impl<'a> Planner<'a> {
                 few_tiers: usage.iterated,
             };
             let limit = limit.map(|limit| u64::from(limit) * u64::from(sides.count()));
-            let bound = usage.insertions.min(limit.unwrap_or(u64::MAX)).max(1);
+            let keys = if shapes.is_empty() {
+                sides.count().into()
+            } else {
+                usage.insertions
+            };
+            let bound = keys.min(limit.unwrap_or(u64::MAX)).max(1);
             let capacity = match declared {
                 Some(entries) if evicts => Capacity::Evicting(entries.max(1)),
                 _ if shares => growing,
@@ -278,6 +283,14 @@ impl<'a> Planner<'a> {
             None => make(),
         }
     }
+}
+
+/// Two probes that write a value of several words in place could leave half of each, so such a value
+/// is kept in a table even if it has no key.
+fn is_scalar(map: &Map, usage: &Usage) -> bool {
+    let can_tear = |shapes| usage.live && Cell::Leaves(shapes).size() > 8;
+    map.key_shapes().is_empty()
+        && !matches!(map.storage(), Storage::Leaves(shapes) if can_tear(shapes.clone()))
 }
 
 /// Gives the most used tables of a long script one routine for each operation.

@@ -4,7 +4,8 @@
 //! that it can be in, and goes to the pools if another key is there. Unlike the kernel's storage for
 //! tasks, slots can be printed, outlive their thread, and make all idle tasks one key, 0.
 //!
-//! A slot is a state word, then the cell. The state is 0, or the key shifted left over two flags.
+//! A slot is a state word, then the cell. The state is 0, or the key shifted left over its flags.
+//! A value of several words has two cells, written in turn, so that a reader sees it whole.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -23,13 +24,18 @@ use crate::object::{Global, Object};
 const PRESENT: u64 = 1;
 /// A probe is writing the cell. Until it is done, the slot cannot go to another key.
 const WRITING: u64 = 2;
-const FLAG_BITS: u32 = 2;
+/// The value is in the second cell.
+const SECOND: u64 = 4;
+const FLAG_BITS: u32 = 3;
+const FLAGS: u64 = PRESENT | WRITING | SECOND;
 /// The state of a slot that no key may use, which is not one that a key can give it.
 const CLOSED: u64 = 1 << FLAG_BITS;
 
+const READ_ATTEMPTS: u32 = 16;
+
 const MOST_SLOTS: u32 = 1024;
 const FEWEST_SLOTS: u32 = 16;
-const MOST_BYTES: u32 = 128 << 10;
+const MOST_BYTES: u32 = 256 << 10;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Slots {
@@ -38,6 +44,8 @@ pub struct Slots {
     count: u32,
     /// Whole cache lines, since neighbours are used on different CPUs.
     stride: u32,
+    /// How far the second cell is from the first; 0 if there is only one.
+    second: u32,
 }
 
 /// Where a key would be.
@@ -50,13 +58,15 @@ struct Home {
 impl Slots {
     /// `None` if `budget` bytes are too few.
     pub fn plan(object: &mut Object, cell: &Cell, budget: u32) -> Option<Self> {
-        let stride = (8 + cell.size()).next_multiple_of(64);
+        let second = if cell.size() > 8 { cell.size() } else { 0 };
+        let stride = (8 + second + cell.size()).next_multiple_of(64);
         let count = (budget.min(MOST_BYTES) / stride).min(MOST_SLOTS);
         let count = 1 << count.checked_ilog2()?;
         (count >= FEWEST_SLOTS).then(|| Self {
             memory: object.global(count * stride),
             count,
             stride,
+            second,
         })
     }
 
@@ -76,18 +86,30 @@ impl Slots {
         Home { slot, mark }
     }
 
+    /// The cell that `state` names.
+    fn cell(&self, b: &mut Builder, home: &Home, state: Var) -> Place {
+        if self.second == 0 {
+            return home.slot.plus(8);
+        }
+        let flag = b.and(state, SECOND);
+        let offset = b.mul(flag, self.second / SECOND as u32);
+        b.index(home.slot.plus(8), offset)
+    }
+
     /// Goes to `found` with the value loaded, or falls through.
     pub fn get(&self, cx: &mut Emitter<'_>, key: Leaf, cell: &Cell, value: &[Dest], found: Label) {
         cx.block(|cx, absent| {
             let home = self.home(cx, key, absent);
-            home.jump_unless_present(cx, absent);
-            // The key may be one of the registers to load, and the pools still need it.
-            let copy = cx.load_word(home.slot.plus(8));
+            let state = cx.load_word(home.slot);
+            home.jump_unless_present(cx, state, absent);
+            let at = self.cell(cx, &home, state);
             if let [Dest::Reg(reg)] = *value {
-                home.jump_unless_present(cx, absent);
-                cx.define(reg, copy);
+                // The slot may have gone to another key meanwhile.
+                let (word, state) = (cx.load_word(at), cx.load_word(home.slot));
+                home.jump_unless_present(cx, state, absent);
+                cx.define(reg, word);
             } else {
-                cell.load(cx, home.slot.plus(8), value);
+                cell.load(cx, at, value);
             }
             cx.jump(found);
         });
@@ -106,17 +128,24 @@ impl Slots {
     ) {
         cx.block(|cx, elsewhere| {
             let home = self.home(cx, key, elsewhere);
-            let (state, settled) = (cx.load_word(home.slot), cx.or(home.mark, PRESENT));
+            let state = cx.load_word(home.slot);
             cx.block(|cx, contested| {
-                cx.when(state.differs(settled), |cx| {
+                let flags = cx.xor(state, home.mark);
+                let flags = cx.or(flags, SECOND);
+                cx.when(flags.differs(PRESENT | SECOND), |cx| {
                     cx.jump_if(state.differs(0), contested);
                     jump_if_pooled(cx, elsewhere);
                 });
-                let claimed = cx.or(state, home.mark);
-                let claimed = cx.or(claimed, WRITING);
+                let ours = cx.or(state, home.mark);
+                let claimed = cx.or(ours, WRITING);
                 let before = cx.compare_exchange(home.slot, state, claimed);
                 cx.when(before.equals(state), |cx| {
-                    cell.store(cx, home.slot.plus(8), value);
+                    let settled = cx.or(ours, PRESENT);
+                    if self.second != 0 {
+                        cx.update(settled, Alu::Xor, SECOND);
+                    }
+                    let at = self.cell(cx, &home, settled);
+                    cell.store(cx, at, value);
                     if STORES_ARE_ORDERED {
                         cx.store_word(home.slot, settled);
                     } else {
@@ -129,7 +158,7 @@ impl Slots {
             // If another probe is setting this very key, its value comes just after ours.
             let flags = cx.xor(state, home.mark);
             let flags = cx.sub(flags, 1);
-            cx.jump_if(flags.below(PRESENT | WRITING), done);
+            cx.jump_if(flags.below(FLAGS), done);
         });
     }
 
@@ -137,13 +166,14 @@ impl Slots {
     pub fn delete(&self, cx: &mut Emitter<'_>, key: Leaf, found: Option<Var>) {
         cx.block(|cx, absent| {
             let home = self.home(cx, key, absent);
-            home.jump_unless_present(cx, absent);
-            let settled = cx.or(home.mark, PRESENT);
-            // If a probe is writing, that comes just after the deletion.
+            let state = cx.load_word(home.slot);
+            home.jump_unless_present(cx, state, absent);
+            // If a probe is setting the key, that comes just after the deletion.
+            let settled = cx.and(state, !WRITING);
             let before = cx.compare_exchange(home.slot, settled, 0);
             if let Some(found) = found {
-                let before = cx.and(before, !WRITING as i64);
-                cx.when(before.equals(settled), |cx| cx.set(found, 1));
+                home.jump_unless_present(cx, before, absent);
+                cx.set(found, 1);
             }
         });
     }
@@ -155,13 +185,20 @@ impl Slots {
     /// Visits each key and its cell.
     pub fn read(self, loaded: &Loaded, mut visit: impl FnMut(u64, &[u8])) {
         for slot in self.each(loaded) {
-            let state = || slot[0].load(Acquire) & !WRITING;
-            let before = state();
-            if before & PRESENT != 0 {
-                let cell = super::read::bytes_of(&slot[1..]);
+            // Should probes change it at each attempt, the last copy is as good as any.
+            let mut entry = None;
+            for _ in 0..READ_ATTEMPTS {
+                let state = || slot[0].load(Acquire) & !WRITING;
+                let before = state();
+                let second = if before & SECOND != 0 { self.second } else { 0 };
+                let cell = || super::read::bytes_of(&slot[1 + second as usize / 8..]);
+                entry = (before & PRESENT != 0).then(|| (before as i64 >> FLAG_BITS, cell()));
                 if state() == before {
-                    visit((before as i64 >> FLAG_BITS) as u64, &cell);
+                    break;
                 }
+            }
+            if let Some((key, cell)) = entry {
+                visit(key as u64, &cell);
             }
         }
     }
@@ -182,10 +219,9 @@ impl Slots {
 }
 
 impl Home {
-    fn jump_unless_present(&self, b: &mut Builder, label: Label) {
-        let state = b.load_word(self.slot);
+    fn jump_unless_present(&self, b: &mut Builder, state: Var, label: Label) {
         let flags = b.xor(state, self.mark);
-        let flags = b.or(flags, WRITING);
-        b.jump_if(flags.differs(PRESENT | WRITING), label);
+        let flags = b.or(flags, WRITING | SECOND);
+        b.jump_if(flags.differs(FLAGS), label);
     }
 }

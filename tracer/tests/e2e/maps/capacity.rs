@@ -130,7 +130,8 @@ fn a_small_script_takes_little_kernel_memory() {
     );
     tracer.interrupt();
 
-    let mut tracer = script(r#"begin { @[1] = 1; printf("ready\n"); } self:signal:SIGUSR1 { exit(); }"#).spawn();
+    let mut tracer =
+        script(r#"begin { @[1] = 1; printf("ready\n"); } self:signal:SIGUSR1 { exit(); }"#).spawn();
     tracer.wait_for("ready");
     let memory = map_memory(tracer.pid());
     assert!((1..64 << 10).contains(&memory), "{memory} bytes");

@@ -141,6 +141,15 @@ fn keys_that_share_a_slot_stay_apart() {
 }
 
 #[test]
+fn a_value_of_several_words_is_never_half_written() {
+    let text = format!(
+        "{CALL} {{ $n = args.pos + tid; $value = ($n, $n, $n, $n, $n, $n, $n, $n, $n); @one = $value; @keyed[1] = $value; }}
+        end {{ print((@one.0 - @one.8, @keyed[1].0 - @keyed[1].8, @one.4 > 0, @keyed[1].4 > 0)); }}"
+    );
+    lossless(script(text), keys(50_000, 4, 1)).has("(0, 0, true, true)");
+}
+
+#[test]
 fn word_keys_use_all_64_bits() {
     let text =
         format!("{CALL} {{ @m[(int64)(args.count << 62)] = args.count; @n[-1 - args.pos] = 1; }}");
