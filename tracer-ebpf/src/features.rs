@@ -13,6 +13,8 @@ use crate::asm::Helper;
 pub enum Feature {
     /// Atomic instructions that fetch. The builder does without them by itself.
     Atomics,
+    /// A hash map's key can be longer than 512 bytes.
+    LongKeys,
     /// [`crate::asm::Helper::TypedTask`].
     TypedTask,
     /// In tracing programs of every type.
@@ -51,7 +53,7 @@ impl Feature {
     /// The first release that has it.
     pub fn since(self) -> Release {
         match self {
-            Self::TypedTask => (5, 11),
+            Self::LongKeys | Self::TypedTask => (5, 11),
             Self::Atomics => crate::arch::ATOMICS_SINCE,
             Self::TaskStorage | Self::ForEachMapElement => (5, 13),
             Self::AttachCookie | Self::TaskRegisters => (5, 15),

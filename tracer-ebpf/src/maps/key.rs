@@ -9,11 +9,14 @@ use sonde_dsl::ir::{Dest, Leaf, Shape};
 use crate::asm::{Builder, Control, Operand, Place, Var};
 use crate::codegen::{Buffer, Emitter};
 use crate::events::Cursor;
+use crate::features::Feature;
 
 /// A leaf that takes more than this is worth packing.
 const LONGEST_UNPACKED: u32 = 96;
 /// The room for packed leaves in the first table. Each further table has four times as much.
 const FIRST_CLASS: u32 = 64;
+/// The longest key that a table can have on Linux 5.10.
+const LONGEST_OLD_KEY: u32 = 512;
 /// A key is padded this much at a time.
 const PADDING_STEP: u32 = 256;
 
@@ -32,6 +35,8 @@ pub struct KeyLayout {
     /// Where the packed leaves start. Without any, the key's size.
     pub fixed: u32,
     pub largest: u32,
+    /// All keys are to be in one table.
+    one_class: bool,
 }
 
 /// A key in memory.
@@ -46,7 +51,9 @@ pub struct Key {
 }
 
 impl KeyLayout {
-    pub fn new(shapes: &[Shape], tagged: bool, may_pack: bool) -> Self {
+    pub fn new(shapes: &[Shape], tagged: bool, one_class: bool) -> Self {
+        // In one table, packing saves nothing, unless whole keys are too long for it.
+        let may_pack = !one_class || !Feature::LongKeys.is_present();
         let (mut fixed, mut packed) = (if tagged { 8u32 } else { 0 }, 0u32);
         let place = |&shape: &Shape| {
             let size = Buffer::size(shape);
@@ -64,6 +71,7 @@ impl KeyLayout {
             leaves,
             fixed,
             largest: fixed.saturating_add(packed).max(8),
+            one_class,
         }
     }
 
@@ -71,13 +79,13 @@ impl KeyLayout {
         self.leaves.iter().any(|(_, offset)| offset.is_none())
     }
 
-    /// The key size of each table, in rising order.
+    /// The key size of each table, in rising order. The last may be less than `largest`.
     pub fn classes(&self) -> Vec<u32> {
-        let packed = self.largest - self.fixed;
+        let widest = self.largest.min(longest_key()).max(self.fixed);
         let rooms = std::iter::successors(Some(FIRST_CLASS), |room| room.checked_mul(4));
-        let rooms = rooms.take_while(|&room| room <= packed / 2).take(3);
-        let smaller = rooms.map(|room| self.fixed + room);
-        smaller.chain([self.largest]).collect()
+        let rooms = rooms.take_while(|&room| !self.one_class && room <= (widest - self.fixed) / 2);
+        let smaller = rooms.take(3).map(|room| self.fixed + room);
+        smaller.chain([widest]).collect()
     }
 
     pub fn has_counted_leaf(&self) -> bool {
@@ -89,7 +97,7 @@ impl KeyLayout {
     /// The memory for a key that can be padded to `widest` bytes, with `before` bytes in front of it
     /// for the caller.
     pub fn space(&self, before: u32, widest: u32) -> u32 {
-        before + widest + if self.varies() { 8 + PADDING_STEP } else { 0 }
+        before + widest.max(self.largest) + if self.varies() { 8 + PADDING_STEP } else { 0 }
     }
 
     /// Writes all but the tag, in memory of [`Self::space`].
@@ -105,11 +113,7 @@ impl KeyLayout {
             let to = offset.map_or_else(|| cursor.place(cx), |offset| place.plus(offset));
             cx.store_leaf(to, shape, leaf);
             if offset.is_none() {
-                let length = cx.length(Buffer::at(shape, to).into());
-                let size = cx.add(length, 15);
-                let size = cx.and(size, !7);
-                let size = cx.clamp(size, Buffer::size(shape) - 8);
-                cursor.advance(cx, size);
+                step_over(cx, &mut cursor, Buffer::at(shape, to));
             } else if Buffer::is_counted(shape) {
                 cx.pad(Buffer::at(shape, to));
             }
@@ -126,12 +130,35 @@ impl KeyLayout {
         }
     }
 
-    /// Reads a key that has no packed leaf.
+    /// A key with packed leaves must be in scratch space of [`Self::space`].
     pub fn load(&self, cx: &mut Emitter<'_>, key: Place, dests: &[Dest]) {
+        let mut cursor = Cursor::new(key);
+        cursor.advance(cx, self.fixed);
         for (&(shape, offset), &dest) in self.leaves.iter().zip(dests) {
-            cx.load_leaf(dest, key.plus(offset.unwrap_or(0)), shape);
+            let from = offset.map_or_else(|| cursor.place(cx), |offset| key.plus(offset));
+            cx.load_leaf(dest, from, shape);
+            if offset.is_none() {
+                step_over(cx, &mut cursor, Buffer::at(shape, from));
+            }
         }
     }
+}
+
+/// The longest key that this kernel's tables take.
+pub fn longest_key() -> u32 {
+    if Feature::LongKeys.is_present() {
+        u32::MAX
+    } else {
+        LONGEST_OLD_KEY
+    }
+}
+
+fn step_over(cx: &mut Emitter<'_>, cursor: &mut Cursor, leaf: Buffer) {
+    let length = cx.length(leaf.into());
+    let size = cx.add(length, 15);
+    let size = cx.and(size, !7);
+    let size = cx.clamp(size, Buffer::size(leaf.shape) - 8);
+    cursor.advance(cx, size);
 }
 
 impl Key {

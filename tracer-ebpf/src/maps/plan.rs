@@ -7,7 +7,7 @@ use sonde_dsl::ir::{Map, MapId, Program, Shape, Storage};
 
 use super::cache::Cache;
 use super::cell::Cell;
-use super::key::KeyLayout;
+use super::key::{KeyLayout, longest_key};
 use super::pool::{Capacity, Pool, RESERVE_ENTRIES, Start};
 use super::scalar::Scalar;
 use super::sides::{Sides, Writers};
@@ -53,7 +53,9 @@ impl<'a> Planner<'a> {
     ) -> Result<(Vec<Planned>, Vec<Pool>)> {
         let tables = |(map, usage): (&Map, &Usage)| {
             let shapes = map.key_shapes();
-            let classes = KeyLayout::new(&shapes, false, true).classes().len();
+            let classes = KeyLayout::new(&shapes, false, usage.iterated)
+                .classes()
+                .len();
             let tiers = if usage.insertions <= RESERVE_ENTRIES.into() {
                 1
             } else {
@@ -91,9 +93,17 @@ impl<'a> Planner<'a> {
             Storage::Leaves(shapes) => Cell::Leaves(shapes.clone()),
             &Storage::Aggregate(aggregation) => aggregation.into(),
         };
-        let key_size = KeyLayout::new(&key_shapes, true, false).largest;
-        if key_size.saturating_add(cell.size()) > LARGEST_ENTRY {
-            let message = format!("a key and value of {} can take more than 1 MiB", map.name);
+        let key = KeyLayout::new(&key_shapes, true, false);
+        if key.fixed > longest_key() {
+            let message = format!(
+                "The key of {} takes over {} bytes, which needs Linux 5.11",
+                map.name,
+                longest_key()
+            );
+            return Err(EngineError::new(message).at(map.site));
+        }
+        if key.largest.saturating_add(cell.size()) > LARGEST_ENTRY {
+            let message = format!("A key and value of {} can take more than 1 MiB", map.name);
             return Err(EngineError::new(message).at(map.site));
         }
         let sides = self.sides(usage);
@@ -168,7 +178,7 @@ impl<'a> Planner<'a> {
         let cell = if sparse { Cell::Total } else { cell };
         let shares = self.shared.is_some() && !evicts;
         let tagged = shares || sparse || sides.count() > 1;
-        let key = KeyLayout::new(shapes, tagged, !usage.iterated && !evicts);
+        let key = KeyLayout::new(shapes, tagged, usage.iterated || evicts);
         let spills = scattered && usage.live;
 
         let pool = |(class, key_size): (usize, u32)| {
@@ -199,7 +209,8 @@ impl<'a> Planner<'a> {
             };
             self.pool(&map.name, key_size, cell.size(), capacity, shares)
         };
-        let pools: Vec<_> = key.classes().into_iter().enumerate().map(pool).collect();
+        let mut pools: Vec<_> = key.classes().into_iter().enumerate().map(pool).collect();
+        pools.dedup_by_key(|pool| pool.key_size);
         let roster = self.roster(map, usage, pools[0].key_size);
 
         let budget = self.share();

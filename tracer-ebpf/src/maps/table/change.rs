@@ -78,9 +78,15 @@ impl Table {
                 true => cx.object.constant(&vec![0; self.value_size() as usize]),
                 false => room.cell,
             };
-            self.in_pool(cx, room.key, |cx, pool| {
+            let find_or_add = |cx: &mut Emitter<'_>, pool: &Pool| {
                 let outcome = self.find_or_add(cx, pool, search, first);
                 cx.set(error, outcome);
+            };
+            self.in_pool(cx, room.key, find_or_add, |cx| {
+                if self.spills {
+                    self.cell.start(cx, first, change);
+                }
+                cx.set(error, -libc::EINVAL);
             });
             if self.spills {
                 cx.jump_if(error.equals(-libc::E2BIG), done);

@@ -1,6 +1,6 @@
 //! `for` over a map with keys.
 //!
-//! An iterated table has one pool, no packed leaves, and by then nothing in its slots.
+//! An iterated table has one pool, and by then nothing in its slots.
 
 use sonde_dsl::engine::EngineError;
 use sonde_dsl::ir::{Block, Cause, Dest, ProbeId};
@@ -119,7 +119,7 @@ impl Table {
         body: &Block,
     ) {
         let size = roster.links.key_size;
-        let (rest, key) = (cx.scratch(8 + size), cx.scratch(size));
+        let (rest, key) = (cx.scratch(8 + size), cx.scratch(self.key.space(0, size)));
         cx.copy(rest, roster.head.place(), 8 + size);
         cx.long_loop(|cx, labels| {
             let count = cx.load_word(rest);

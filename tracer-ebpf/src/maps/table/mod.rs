@@ -160,17 +160,19 @@ impl Table {
         }
     }
 
-    /// Runs `body` with the pool that `key` belongs in, and the key padded for it.
+    /// Runs `body` with the pool that `key` belongs in, and the key padded for it. On Linux 5.10 a
+    /// key can be too long for any; then `otherwise` runs.
     fn in_pool(
         &self,
         cx: &mut Emitter<'_>,
         key: Key,
         mut body: impl FnMut(&mut Emitter<'_>, &Pool),
+        otherwise: impl FnOnce(&mut Emitter<'_>),
     ) {
         cx.block(|cx, done| {
-            for (index, pool) in self.pools.iter().enumerate() {
+            for pool in &self.pools {
                 cx.block(|cx, larger| {
-                    if index + 1 < self.pools.len() {
+                    if pool.key_size < key.largest {
                         let size = key.size(cx);
                         cx.jump_if(size.above(pool.key_size), larger);
                     }
@@ -179,6 +181,7 @@ impl Table {
                     cx.jump(done);
                 });
             }
+            otherwise(cx);
         });
     }
 

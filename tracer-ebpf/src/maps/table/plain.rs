@@ -40,11 +40,12 @@ impl Table {
     fn find(&self, cx: &mut Emitter<'_>, key: Key, missing: Label) -> Var {
         let (side, pointer) = (self.sides.current(cx), cx.unset());
         self.stamp(cx, key, side, None);
-        self.in_pool(cx, key, |cx, pool| {
+        let look_up = |cx: &mut Emitter<'_>, pool: &Pool| {
             let found = pool.find(cx, key.place);
             cx.jump_if(found.equals(0), missing);
             cx.set(pointer, found);
-        });
+        };
+        self.in_pool(cx, key, look_up, |cx| cx.jump(missing));
         pointer
     }
 
@@ -77,9 +78,12 @@ impl Table {
                 let error = cx.var(0);
                 self.sides.writing(cx, |cx, side| {
                     self.stamp(cx, room.key, side, None);
-                    self.in_pool(cx, room.key, |cx, pool| {
-                        self.set_in(cx, pool, side, room, error)
-                    });
+                    self.in_pool(
+                        cx,
+                        room.key,
+                        |cx, pool| self.set_in(cx, pool, side, room, error),
+                        |cx| cx.set(error, -libc::EINVAL),
+                    );
                 });
                 error
             });
@@ -118,10 +122,11 @@ impl Table {
                 let removed = cx.unset();
                 self.sides.writing(cx, |cx, side| {
                     self.stamp(cx, key, side, None);
-                    self.in_pool(cx, key, |cx, pool| {
+                    let remove = |cx: &mut Emitter<'_>, pool: &Pool| {
                         let entries = pool.remove(cx, key.place);
                         cx.set(removed, entries);
-                    });
+                    };
+                    self.in_pool(cx, key, remove, |cx| cx.set(removed, 0));
                     if let Some(length) = self.length_of(cx, side) {
                         let change = cx.negate(removed);
                         cx.when(change.differs(0), |cx| cx.atomic_add(length, change));

@@ -95,6 +95,36 @@ fn strings_of_every_length_are_distinct_keys() {
 }
 
 #[test]
+fn the_longest_strings_are_keys_too() {
+    on_every_kernel();
+    let text =
+        format!("{CALL} {{ $text = str(args.buf); @counted[$text] = count(); @set[$text] = 1; }}");
+    let old = [kernel_version() < (5, 11), true];
+    for (tracer, old) in old_and_new(&text).into_iter().zip(old) {
+        let out = tracer.tracing(keys(16, 1, 8).arg(140));
+        assert_eq!(numbers(&out, "@counted["), [2; 8]);
+        // A key of over 512 bytes fits no table of Linux 5.10, and user space cannot stand in here.
+        assert_eq!(numbers(&out, "@set[").len(), if old { 4 } else { 8 });
+        assert_eq!(out.stderr.contains(": 8\n"), old, "{out}");
+    }
+}
+
+#[test]
+fn a_loop_gives_back_string_keys() {
+    on_every_kernel();
+    let text = format!(
+        r#"{CALL} {{ @m[str(args.buf), args.count, str(args.buf)] = count(); }}
+        end {{ for ($entry : @m) {{ printf("%s %d %s\n", $entry.0.0, $entry.0.1, $entry.0.2); }} }}"#
+    );
+    for tracer in old_and_new(&text) {
+        let out = lossless(tracer, long_keys(8, 1, 8));
+        for key in 0..8 {
+            out.has(&format!("{0} {key} {0}\n", spelling(key)));
+        }
+    }
+}
+
+#[test]
 fn a_short_string_after_a_long_one_is_the_same_key() {
     let text = format!(
         "{CALL} {{ $text = str(args.buf);

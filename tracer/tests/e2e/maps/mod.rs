@@ -17,13 +17,13 @@ fn keys(calls: i64, threads: i64, keys: i64) -> Cmd {
     workload("keys").args([calls, threads, keys])
 }
 
-/// As [`keys`], with spellings from 1 to over 700 bytes long.
+/// As [`keys`], with spellings from 1 to over 230 bytes long.
 fn long_keys(calls: i64, threads: i64, count: i64) -> Cmd {
-    keys(calls, threads, count).arg(100)
+    keys(calls, threads, count).arg(33)
 }
 
 fn spelling(key: i64) -> String {
-    format!("{key}{}", ".".repeat(100 * (key % 8) as usize))
+    format!("{key}{}", ".".repeat(33 * (key % 8) as usize))
 }
 
 /// The script as this kernel runs it, and as the oldest that we support would.
