@@ -25,11 +25,20 @@ pub fn main(name: &str, words: &[OsString]) -> Result<u8> {
     let help = || Arguments::command().render_help().to_string();
     let arguments = match Arguments::try_parse_from(words) {
         Ok(arguments) if words.len() > 1 => arguments,
-        outcome => {
-            let complaint = outcome.err().map(|error| error.to_string());
-            let complaint = complaint.as_deref().unwrap_or("").split("Usage:").next();
-            Log::default().write(&format!("{}{}", complaint.unwrap_or(""), help()));
+        Ok(_) => {
+            Log::default().write(&help());
             return Ok(1);
+        }
+        Err(error) => {
+            // The whole help would scroll the complaint out of sight.
+            let (error, help) = (error.to_string(), help());
+            let complaint = error.trim_start_matches("error: ").split("Usage:").next();
+            let usage = help.find("USAGE:").zip(help.find("OPTIONS:"));
+            let usage = usage.map_or("", |(start, end)| &help[start..end]);
+            bail!(
+                "{}\n\n{usage}For the options, see --help.",
+                complaint.unwrap_or("").trim_end()
+            );
         }
     };
     if arguments.help {

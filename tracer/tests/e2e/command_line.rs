@@ -198,6 +198,27 @@ fn a_script_is_laid_out_in_place() {
 }
 
 #[test]
+fn traceable_functions_come_from_a_file() {
+    let flags = ["--traceable-functions", "/dev/stdin", "-l", "kprobe:vfs_*"];
+    sonde(flags).stdin("vfs_read\n").run().is("kprobe:vfs_read");
+}
+
+#[test]
+fn changing_the_system_takes_a_flag() {
+    let text = r#"begin { system("echo ran"); }"#;
+    script(text).fails("--unsafe").is("");
+    script(text).arg("--unsafe").run().is("ran");
+}
+
+#[test]
+fn verbose_tells_how_the_command_ended() {
+    let out = script("interval:s:3600 { }")
+        .args(["-v", "-c", "false"])
+        .run();
+    out.stderr_has("Child exited with code: 1\n");
+}
+
+#[test]
 fn info_describes_the_kernel() {
     sonde(["--info"])
         .run()

@@ -308,3 +308,28 @@ fn a_string_that_was_cut_says_so() {
         .run()
         .is("(12345, 12345..)");
 }
+
+#[test]
+fn packets_go_to_a_pcap_file() {
+    let dir = tempfile::tempdir().unwrap();
+    let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    let send = format!(
+        "echo hello > /dev/udp/127.0.0.1/{}",
+        socket.local_addr().unwrap().port()
+    );
+    let text = r#"t:net:net_dev_queue /pid == $1/ {
+        $skb = (struct sk_buff *)args.skbaddr;
+        $failed = skboutput("out.pcap", $skb, $skb->len, 14);
+    }"#;
+    script(text)
+        .dir(&dir)
+        .tracing(program("bash").args(["-c", &send]));
+    let file = std::fs::read(dir.path().join("out.pcap")).unwrap();
+    // The file's header and the packet's, then IPv4, UDP and the text.
+    assert_eq!(
+        (file.len(), file[40]),
+        (24 + 16 + 20 + 8 + 6, 0x45),
+        "{file:x?}"
+    );
+    assert!(file.ends_with(b"hello\n"));
+}

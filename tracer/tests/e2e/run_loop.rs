@@ -41,6 +41,14 @@ fn exit_sets_the_status_and_hides_what_follows() {
 }
 
 #[test]
+fn an_iterator_runs_once_and_ends_the_run() {
+    on_every_kernel();
+    let text =
+        "iter:task /ctx->task != 0 && ctx->task->pid == cpid/ { print(1); } end { print(2); }";
+    script(text).args(["-c", "sleep 600"]).run().is("1\n2");
+}
+
+#[test]
 fn maps_can_be_left_unprinted() {
     script("config = { print_maps_on_exit = false } begin { @a = 1; }")
         .run()
