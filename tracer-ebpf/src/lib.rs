@@ -4,8 +4,6 @@
 //! through `asm`, leaving maps, events, stacks and the choice of programs to the modules of those
 //! names. [`Compiled::load`] hands the object to the kernel and gives a [`KernelEngine`].
 
-#![allow(dead_code, unused_imports)]
-
 mod arch;
 mod asm;
 mod attach;

@@ -31,7 +31,7 @@ struct Sweep<'a> {
 }
 
 /// The life of each variable, and those that can be read before they are assigned.
-pub(super) fn analyse(code: &mut Vec<Inst>, vars: u32, labels: u32) -> (Vec<Life>, Set) {
+pub(super) fn analyse(code: &mut [Inst], vars: u32, labels: u32) -> (Vec<Life>, Set) {
     let mut at_labels = vec![Set::new(); labels as usize];
     loop {
         let mut sweep = Sweep {

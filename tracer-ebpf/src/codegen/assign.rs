@@ -279,7 +279,7 @@ impl Emitter<'_> {
             }
             _ if most <= SHORT => {
                 let (from, words) = (self.start_of(src).plus(offset), most.next_multiple_of(8));
-                if most % 8 != 0 {
+                if !most.is_multiple_of(8) {
                     self.store_word(dst.bytes().plus(words - 8), 0);
                 }
                 self.copy(dst.bytes(), from, most);

@@ -16,13 +16,8 @@ const LONGEST_WALKED: u32 = 2048;
 const STRIDE: u32 = 64;
 
 impl Emitter<'_> {
-    /// Jumps to `different` unless the two have the same length and contents.
-    pub fn compare(&mut self, left: Bytes<'_>, right: Bytes<'_>, different: Label) {
-        self.compare_up_to(left, right, None, different);
-    }
-
-    /// As [`Self::compare`], with each cut to `limit` bytes first.
-    pub(super) fn compare_up_to(
+    /// Jumps to `different` unless the two are equal once each is cut to `limit` bytes.
+    pub(super) fn compare(
         &mut self,
         left: Bytes<'_>,
         right: Bytes<'_>,

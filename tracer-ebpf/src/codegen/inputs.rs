@@ -79,7 +79,7 @@ impl Emitter<'_> {
         let is_record = points
             .first()
             .is_some_and(|point| point.kind == ProbeKind::Tracepoint);
-        if offset % bytes != 0 {
+        if !offset.is_multiple_of(bytes) {
             let address = self.untype(context);
             self.read_int(Space::Kernel, address, offset as i32, int, None)
         } else if is_record && bytes < 8 {

@@ -228,7 +228,7 @@ impl Emitter<'_> {
             } => {
                 let limit = limit.map(|limit| self.word(limit));
                 let (left, right) = (self.data(left), self.data(right));
-                self.releasing(|cx| cx.compare_up_to(left, right, limit, label));
+                self.releasing(|cx| cx.compare(left, right, limit, label));
             }
             _ => unreachable!("not a comparison"),
         }
@@ -258,7 +258,7 @@ impl Emitter<'_> {
         });
         self.long_loop(|cx, labels| {
             let (current, end) = (cx.load_word(next), cx.load_word(end));
-            cx.jump_if(current.signed_at_least(end), labels.done);
+            cx.jump_if(!end.signed_above(current), labels.done);
             cx.define(counter, current);
             let following = cx.add(current, 1);
             cx.store_word(next, following);
