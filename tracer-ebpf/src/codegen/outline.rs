@@ -15,8 +15,9 @@ use crate::object::FunctionRef;
 /// The most that `bpf_loop` takes. It holds for all the rounds of a nest together.
 pub(super) const MOST_ROUNDS: u32 = 1 << 23;
 
-/// The most rounds that the verifier is made to walk in one function. Its cube is [`MOST_ROUNDS`].
-const MOST_WALKED_ROUNDS: u32 = 204;
+/// The most rounds that the verifier is made to walk in one function: the cube root of
+/// [`MOST_ROUNDS`], or the square root where a stack frame has to be saved.
+const WALKED_ROUNDS: [u32; 2] = [204, 2897];
 
 /// A loop body as a function, for a helper to call back.
 #[derive(Debug, Clone, Copy)]
@@ -150,12 +151,12 @@ impl Emitter<'_> {
                 cx.jump_if(stopped.differs(0), stop);
             });
         };
-        let mut rounds = most;
-        while rounds > MOST_WALKED_ROUNDS {
-            rounds = rounds.div_ceil(MOST_WALKED_ROUNDS);
+        let (mut rounds, walked) = (most, WALKED_ROUNDS[usize::from(self.save_stack)]);
+        while rounds > walked {
+            rounds = rounds.div_ceil(walked);
             step = self.function("steps", Linkage::Global, |cx, [slot]| {
                 cx.block(|cx, stop| {
-                    call_repeatedly(cx, step, slot, MOST_WALKED_ROUNDS, stop);
+                    call_repeatedly(cx, step, slot, walked, stop);
                     cx.ret(0);
                 });
                 cx.ret(1);

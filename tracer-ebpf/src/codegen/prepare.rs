@@ -8,11 +8,13 @@ use std::borrow::Cow;
 
 use sonde_dsl::ir::{self, Block, Buf, Data, Function, Input, Inst, Op, Reg, Shape, Word};
 
+use crate::features::Feature;
+
 pub(super) const PIECE: Word = Word::Imm(u64::from_le_bytes(*b"\0piece\0\xff"));
 
 /// In IR instructions.
 const LONGEST_PIECE: usize = 200;
-/// A program has at most 256 functions, and a piece with loops takes up to four.
+/// A program has at most 256 functions, and a piece with loops takes up to three.
 const MOST_FULL_PIECES: usize = 56;
 
 pub(super) fn is_outlined(op: &Op) -> bool {
@@ -63,11 +65,8 @@ pub(super) fn prepare(function: &Function) -> Cow<'_, Function> {
 fn split(code: &mut Block, most: usize, in_loop: bool) -> usize {
     let nested = |inst: &mut Inst| -> usize {
         let in_loop = in_loop || inst.op.is_loop();
-        inst.op
-            .blocks_mut()
-            .into_iter()
-            .map(|block| split(block, most, in_loop))
-            .sum()
+        let blocks = inst.op.blocks_mut().into_iter();
+        blocks.map(|block| split(block, most, in_loop)).sum()
     };
     let lengths: Vec<usize> = code.iter_mut().map(|inst| 1 + nested(inst)).collect();
     let total = lengths.iter().sum();
@@ -75,26 +74,21 @@ fn split(code: &mut Block, most: usize, in_loop: bool) -> usize {
         return total;
     }
     let (mut run, mut run_length) = (Block::new(), 0);
-    let end_run = |code: &mut Block, run: Block, length: usize| match run.first() {
-        Some(&Inst { site, .. }) if length > most / 8 => {
-            let op = Op::If {
-                condition: PIECE,
-                then: if in_loop { run } else { share_loops(run) },
-                otherwise: Block::new(),
-            };
-            code.push(Inst { op, site });
-        }
-        _ => code.extend(run),
+    let end_run = |code: &mut Block, run: Block, length: usize| match length > most / 8 {
+        true => code.push(outline(run)),
+        false => code.extend(run),
     };
     for (inst, length) in std::mem::take(code).into_iter().zip(lengths) {
-        if run_length + length > most {
+        // An inner loop costs no call where it is, but several in a piece.
+        let stays = length > most || in_loop && loops(std::slice::from_ref(&inst)) > 0;
+        if stays || run_length + length > most {
             end_run(
                 code,
                 std::mem::take(&mut run),
                 std::mem::take(&mut run_length),
             );
         }
-        if length > most {
+        if stays {
             code.push(inst);
         } else {
             run.push(inst);
@@ -105,22 +99,39 @@ fn split(code: &mut Block, most: usize, in_loop: bool) -> usize {
     total
 }
 
-/// Each nest of loops takes functions of its own, so several are put inside a loop of one round.
-fn share_loops(mut code: Block) -> Block {
-    let mut loops = 0;
-    ir::walk(&code, &mut |inst| loops += usize::from(inst.op.is_loop()));
-    if loops < 2 {
-        return code;
-    }
+/// Each nest of loops takes functions of its own, so those of a piece are put inside one loop of
+/// one round. Without `bpf_loop`, that is a global function already.
+fn outline(mut code: Block) -> Inst {
     let site = code[0].site;
-    code.push(Inst {
-        op: Op::Break,
-        site,
+    if loops(&code) > 0 {
+        code.push(Inst {
+            op: Op::Break,
+            site,
+        });
+        let once = Inst {
+            op: Op::Loop { body: code },
+            site,
+        };
+        if !Feature::Loop.is_present() {
+            return once;
+        }
+        code = vec![once];
+    }
+    let op = Op::If {
+        condition: PIECE,
+        then: code,
+        otherwise: Block::new(),
+    };
+    Inst { op, site }
+}
+
+/// The loops that a step function would run.
+fn loops(code: &[Inst]) -> usize {
+    let mut loops = 0;
+    ir::walk(code, &mut |inst| {
+        loops += usize::from(matches!(inst.op, Op::Loop { .. } | Op::Range { .. }))
     });
-    vec![Inst {
-        op: Op::Loop { body: code },
-        site,
-    }]
+    loops
 }
 
 fn needs_context(input: Input) -> bool {

@@ -33,21 +33,24 @@ impl Object {
         const STACK_BYTES: u32 = 512;
         /// The kernel keeps three registers there when it inlines `bpf_loop`.
         const CALLBACK_BYTES: u32 = 24;
-        // A function comes after those that it calls.
-        let mut depths: Vec<u32> = Vec::with_capacity(self.functions.len());
+        const FRAMES: u32 = 8;
+        // The bytes and frames from each function down. It comes after those that it calls.
+        let mut depths: Vec<[u32; 2]> = Vec::with_capacity(self.functions.len());
         for function in &self.functions {
-            let calls_back = function
-                .references
-                .iter()
-                .any(|(_, to)| matches!(to, Reference::Callback(_)));
-            let own = function.stack_bytes + if calls_back { CALLBACK_BYTES } else { 0 };
-            let below = function
-                .callees()
-                .map(|callee| depths[callee.0 as usize])
-                .max();
-            depths.push(own.max(1).next_multiple_of(32) + below.unwrap_or(0));
+            let mut references = function.references.iter();
+            let calls_back = references.any(|(_, to)| matches!(to, Reference::Callback(_)));
+            let bytes = function.stack_bytes + if calls_back { CALLBACK_BYTES } else { 0 };
+            let below = |measure: usize| {
+                let callees = function
+                    .callees()
+                    .map(|callee| depths[callee.0 as usize][measure]);
+                callees.max().unwrap_or(0)
+            };
+            depths.push([bytes.max(1).next_multiple_of(32) + below(0), 1 + below(1)]);
         }
-        depths.iter().all(|&depth| depth <= STACK_BYTES)
+        depths
+            .iter()
+            .all(|&[bytes, frames]| bytes <= STACK_BYTES && frames <= FRAMES)
     }
 
     pub fn link(&self, entry: FunctionRef, map_fd: impl Fn(MapRef) -> i32) -> Linked {
