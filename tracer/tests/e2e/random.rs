@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use rustix::process::{getpgid, getpid, getppid};
+use rustix::process::{getgid, getpid, getppid};
 use rustix::thread::{CpuSet, gettid, name, sched_getaffinity, sched_setaffinity};
 use sonde_dsl::engine::{Engine, EngineError};
 use sonde_dsl::eval::{Evaluator, Simulation};
@@ -48,7 +48,7 @@ fn scripts_on_tracepoints() {
     on_every_kernel();
     let heads = [
         "t:syscalls:sys_enter_getppid /tid == $1/",
-        "t:syscalls:sys_exit_getpgid /tid == $1/",
+        "t:syscalls:sys_exit_getgid /tid == $1/",
         "self:signal:SIGUSR1",
     ];
     check_seeds(200..if in_guest() { 203 } else { 220 }, &heads, compile);
@@ -136,7 +136,7 @@ fn in_kernel(program: &Program, sources: &Sources) -> Result<Vec<String>, Engine
         match &program.probes[probe.index()].points[0].target {
             Target::Syscall { name, .. } => match name.as_str() {
                 "getppid" => _ = getppid(),
-                _ => _ = getpgid(None),
+                _ => _ = getgid(),
             },
             _ => _ = engine.fire(probe, 1)?,
         }
