@@ -180,6 +180,17 @@ fn a_value_of_several_words_is_never_half_written() {
 }
 
 #[test]
+fn keys_with_one_hash_stay_apart() {
+    // The cache multiplies the first word by this and adds the second, so each of these gives 0.
+    let key = "args.count, (uint64)0 - args.count * 0x9e3779b97f4a7c15";
+    let out = lossless(
+        script(format!("{CALL} {{ @[{key}] = count(); }}")),
+        keys(500, 2, 50),
+    );
+    assert_eq!(numbers(&out, "@["), [20; 50]);
+}
+
+#[test]
 fn word_keys_use_all_64_bits() {
     let text =
         format!("{CALL} {{ @m[(int64)(args.count << 62)] = args.count; @n[-1 - args.pos] = 1; }}");
