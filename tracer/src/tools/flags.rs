@@ -16,8 +16,9 @@ const OF_EVERY_TOOL: [&str; 3] = [
     "--json  Print a JSON object on each line",
 ];
 
-const OF_STACK_TOOLS: [&str; 3] = [
+const OF_STACK_TOOLS: [&str; 4] = [
     "-f --folded  Print folded stacks",
+    "--inlines  Add a frame for each inlined call, where there is debug info",
     // BCC's tables have fixed sizes, and scripts that call its tools set them.
     "--stack-storage-size COUNT:positive",
     "--hash-storage-size COUNT:positive",

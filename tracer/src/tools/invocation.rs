@@ -167,6 +167,11 @@ impl Invocation {
             }
             return run::run(script, &settings, &mut run::PrintEverything);
         };
+        if !self.flags.is_set("inlines") {
+            // Reading one library's debug info can cost more than all the rest of a run.
+            let setting = ("BPFTRACE_SHOW_DEBUG_INFO".into(), "0".into());
+            settings.compiler.environment.push(setting);
+        }
         let mut stacks = Stacks::new(&self, words)?;
         if stacks.has_timeline() && text.contains("getopt(\"slice\"") {
             let slice = Some(Profile::SLICE.to_string());

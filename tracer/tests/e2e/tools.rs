@@ -137,6 +137,15 @@ fn profile_splits_the_time_of_a_commands_children() {
 }
 
 #[test]
+fn inlined_calls_are_shown_when_asked_for() {
+    let split = workload_path("split");
+    let profile = sonde(["profile", "-f", "-F", "997"]);
+    let run = |profile: Cmd| profile.args(["--", &split, "100"]).run();
+    run(profile.clone()).has(";major;burn ").lacks(";spin");
+    run(profile.arg("--inlines")).has(";major;burn;spin ");
+}
+
+#[test]
 fn profile_prints_bccs_text_when_interrupted() {
     on_every_kernel();
     let mut target = workload("split").spawn();

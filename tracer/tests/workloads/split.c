@@ -1,7 +1,7 @@
 // split MS: uses MS milliseconds of CPU time, three quarters under major and the rest under minor.
 // With no argument, it goes on until it is killed, and prints a dot for each 100 ms.
 //
-// build: -O2 -fno-optimize-sibling-calls
+// build: -g -O2 -fno-optimize-sibling-calls
 
 #include <stdlib.h>
 #include <time.h>
@@ -13,11 +13,15 @@ static long cpu_microseconds(void) {
     return now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 
+__attribute__((always_inline)) static inline void spin(void) {
+    for (volatile int turn = 0; turn < 50000; turn++)
+        ;
+}
+
 __attribute__((noipa)) static void burn(long microseconds) {
     long end = cpu_microseconds() + microseconds;
     while (cpu_microseconds() < end)
-        for (volatile int turn = 0; turn < 50000; turn++)
-            ;
+        spin();
 }
 
 __attribute__((noipa)) static void major(long quarter) { burn(3 * quarter); }
