@@ -99,7 +99,24 @@ pub(super) const BUILTINS: &[Builtin] = &[
         },
     },
     Builtin {
-        names: &["kfunc_exist", "kfunc_allowed"],
+        names: &["has_probe"],
+        arity: 1..=1,
+        doc: r#"
+            bool has_probe(string name)
+
+            Tells whether a probe's name matches anything here. In a `comptime` predicate, it lets
+            a script choose between probes.
+
+            > begin { print((has_probe("t:sched:sched_switch"), has_probe("t:sched:nonsense"))); }
+            < (true, false)
+        "#,
+        lower: |c, call| {
+            let pattern = c.literal_text(&call[0], &call.role("name"))?;
+            let exists = c.host.expand(&pattern).is_ok();
+            Ok(Value::bool(c.host.take_warnings().is_empty() && exists))
+        },
+    },
+    Builtin { names: &["kfunc_exist", "kfunc_allowed"],
         arity: 1..=1,
         doc: "
             bool kfunc_exist(string name)

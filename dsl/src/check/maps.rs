@@ -86,7 +86,11 @@ impl Checker<'_> {
                     .error_at(kind.span, format!("Invalid bpf map type: {}", kind.text))
                     .with_hint(hint));
             };
-            let most_keys = self.number(&declaration.most_keys, "A map's size")?;
+            let size = &declaration.most_keys;
+let most_keys = self.number(size, "A map's size").map_err(|stop| match stop {
+Stop::Pending(_) => self.error_at(size.span, "A map's size must be an integer literal"),
+other => other,
+})?;
             if most_keys == 0 || self.maps.ids.contains_key(&name.text) {
                 return Err(self.error_at(
                     name.span,

@@ -168,6 +168,7 @@ impl<'a> Session<'a> {
         let attached_at = Instant::now();
         self.announce(count);
         self.sink.attached(self.engine, &mut self.printer.values)?;
+        self.sink.idle(&mut self.printer);
         // What `begin` printed, such as a heading, goes ahead of what the command prints.
         self.handle_events()?;
         if self.exit.is_none() {

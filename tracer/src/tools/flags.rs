@@ -25,7 +25,9 @@ const OF_STACK_TOOLS: [&str; 4] = [
 ];
 
 /// A tool takes these with `shared:`, which also gives their letters.
-const SHARED: [&str; 16] = [
+const SHARED: [&str; 18] = [
+    "--uid UID:number  Only this user",
+    "--milliseconds  Show milliseconds",
     "--tid TIDS:ids  Only these threads, with commas between",
     "--user-threads-only|useronly  Leave out kernel threads",
     "--kernel-threads-only  Only kernel threads",
@@ -63,7 +65,11 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub fn is_set(&self, name: &str) -> bool {
+    /// `name=value` asks whether the flag has that value.
+pub fn is_set(&self, name: &str) -> bool {
+if let Some((name, value)) = name.split_once('=') {
+return self.text(name) == Some(value);
+}
         // There is nothing to delimit with only one kind of stack.
         let one_kind = ["user-stacks-only", "kernel-stacks-only"];
         self.values.contains_key(name)
@@ -106,7 +112,11 @@ fn check(kind: ValueKind, text: &str) -> Result<String, &'static str> {
             let ids: Option<Vec<_>> = text.split(',').map(id).collect();
             Ok(ids.ok_or("expected ids with commas between")?.join(","))
         }
-        ValueKind::Text | ValueKind::Probe => Ok(text.into()),
+        ValueKind::Errno => {
+let named = (1..4096).find(|&error| sonde_syscalls::error_name(error) == Some(text));
+named.map(|error| error.to_string()).or(at_least(1, text)).ok_or("expected an error such as ENOENT, or its number")
+}
+ValueKind::Choice(_) | ValueKind::Text | ValueKind::Probe => Ok(text.into()),
     }
 }
 
@@ -116,11 +126,12 @@ fn argument(parameter: &Parameter) -> Arg {
         .hide(parameter.help.is_empty())
         .default_value(parameter.default);
     let argument = match parameter.is_positional {
-        true => argument.required(parameter.default.is_none() && parameter.name != "duration"),
+        true => argument.required(parameter.default.is_none() && !["duration", "interval", "count"].contains(&parameter.name)),
         false => (argument.long(parameter.name).short(parameter.short)).alias(parameter.alias),
     };
     match parameter.value {
         Some((_, ValueKind::Count)) => argument.action(ArgAction::Count),
+Some((name, ValueKind::Choice(words))) => argument.value_name(name).value_parser(Vec::from_iter(words.split(','))),
         Some((name, kind)) => {
             (argument.value_name(name)).value_parser(move |text: &str| check(kind, text))
         }

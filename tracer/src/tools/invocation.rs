@@ -4,13 +4,14 @@ use anyhow::{Context, Result, anyhow, ensure};
 use sonde_dsl::source::Source;
 use sonde_report::profile::rows::expand;
 use sonde_report::profile::{Profile, printable};
-use sonde_report::script::OutputFormat;
+
 use sonde_stacks::Processes;
 
 use super::flags::Flags;
 use super::header::Header;
 use super::stacks::Stacks;
 use super::strace::Strace;
+use super::table::Table;
 use super::target::Target;
 use super::{LIBRARIES, Tool, pattern};
 use crate::run::{self, Settings};
@@ -162,10 +163,7 @@ impl Invocation {
                 settings.prints_to_stderr = !self.flags.is_set("json");
                 return run::run(script, &settings, &mut Strace::new(&self.flags)?);
             }
-            if self.flags.is_set("json") {
-                settings.format = OutputFormat::Json;
-            }
-            return run::run(script, &settings, &mut run::PrintEverything);
+            return run::run(script, &settings, &mut Table::new(&self)?);
         };
         if !self.flags.is_set("inlines") {
             // Reading one library's debug info can cost more than all the rest of a run.

@@ -8,6 +8,7 @@ mod live;
 mod pattern;
 mod stacks;
 mod strace;
+mod table;
 mod target;
 
 use std::ffi::OsString;

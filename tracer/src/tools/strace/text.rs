@@ -208,7 +208,7 @@ impl Writer {
         self.out.extend(b"}\n");
     }
 
-    /// `details` is a `siginfo_t`, or empty if the kernel sent the signal.
+    /// `details` is a `siginfo_t`.
     pub fn signal(
         &mut self,
         tid: u32,
@@ -217,12 +217,6 @@ impl Writer {
         details: &[u8],
         values: &mut Values,
     ) {
-        let from_kernel = [signal as i32, 0, libc::SI_KERNEL].map(i32::to_ne_bytes);
-        let details = if details.is_empty() {
-            from_kernel.as_flattened()
-        } else {
-            details
-        };
         let describe = |writer: &mut Self| {
             writer
                 .line(&Call::default(), &super::memory::Copies::default())

@@ -1,0 +1,176 @@
+//! The output of a tool that prints a record for each event, or summarises maps.
+
+mod layout;
+
+use std::io::IsTerminal;
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use anyhow::Result;
+use foldhash::HashMap;
+use sonde_dsl::engine::{Engine, Row};
+use sonde_dsl::ir::{AfterRead, Map, MapId, ProbeId};
+use sonde_dsl::probe::ProbeKind;
+use sonde_dsl::record::Record;
+use sonde_dsl::types::Type;
+use sonde_report::script::{Printer, Values};
+use sonde_report::table::{Datum, Entry, Joined};
+
+use self::layout::Layout;
+use super::invocation::Invocation;
+use crate::run::Sink;
+
+/// A record with this field is the start of the next record's buffer, from the same `tid`.
+const CONTINUED: &str = "continued";
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+pub struct Table<'a> {
+    invocation: &'a Invocation,
+    layout: Layout<'a>,
+    /// Text that waits for a hook that can print.
+    out: Vec<u8>,
+    unfinished: HashMap<i128, Vec<u8>>,
+    rows: Joined,
+    details: Joined,
+    summaries_left: Option<u64>,
+}
+
+impl<'a> Table<'a> {
+    pub fn new(invocation: &'a Invocation) -> Result<Self> {
+        let layout = Layout::new(invocation)?;
+        Ok(Self {
+            summaries_left: invocation.flags.number("count").filter(|_| layout.summary.is_some()),
+            invocation,
+            layout,
+            out: Vec::new(),
+            unfinished: HashMap::default(),
+            rows: Joined::default(),
+            details: Joined::default(),
+        })
+    }
+
+    fn hand_over(&mut self, printer: &mut Printer) {
+        printer.verbatim(&self.out);
+        self.out.clear();
+    }
+
+    /// Joins a buffer that came in pieces. `None` until its last piece.
+    fn complete(&mut self, mut entry: Entry) -> Option<Entry> {
+        let Some(Datum::Number(tid)) = entry.get("tid") else {
+            return Some(entry);
+        };
+        for (name, datum) in &mut entry.fields {
+            match datum {
+                Datum::Words(piece) if &**name == CONTINUED => {
+                    self.unfinished.entry(tid).or_default().append(piece);
+                    return None;
+                }
+                Datum::Words(last) => drop(last.splice(..0, self.unfinished.remove(&tid).unwrap_or_default())),
+                _ => {}
+            }
+        }
+        Some(entry)
+    }
+
+    fn summarize(&mut self, values: &mut Values) {
+        let (Some(summary), flags) = (&self.layout.summary, &self.invocation.flags) else {
+            return;
+        };
+        let mut entries = std::mem::take(&mut self.rows).sorted(summary.sort.as_deref());
+        entries.retain(|entry| self.layout.accepts(entry));
+        entries.truncate(summary.top.unwrap_or(usize::MAX));
+        if let Some((map, most)) = &summary.details {
+            for detail in std::mem::take(&mut self.details).sorted(Some(map)) {
+                let owner = entries.iter_mut().find(|entry| detail.fields.starts_with(&entry.fields));
+                owner.into_iter().filter(|owner| owner.details.len() < *most).for_each(|owner| owner.details.push(detail.clone()));
+            }
+        }
+
+        let clears = summary.clears_screen && flags.output.is_none() && std::io::stdout().is_terminal();
+        let time = Datum::Text(values.time_of_day().into());
+        self.layout.say(&mut self.out, if clears { CLEAR_SCREEN } else { "\n" });
+        if flags.is_set("timestamp") {
+            self.layout.say(&mut self.out, &format!("{}\n", time.text()));
+        }
+        let now = Entry { fields: vec![("time".into(), time)], ..Entry::default() };
+        self.layout.write_line(&mut self.out, "title", &now);
+        self.layout.write_headings(&mut self.out);
+        for mut entry in entries {
+            if flags.is_set("json") && flags.is_set("interval") {
+                entry.fields.splice(..0, now.fields.clone());
+            }
+            self.layout.write_entry(&mut self.out, &entry);
+        }
+    }
+}
+
+impl Sink for Table<'_> {
+    fn drains(&self, map: &Map) -> bool {
+        self.period().is_some() && self.layout.summary.as_ref().is_some_and(|summary| summary.reads(&map.name) && !summary.is_cumulative)
+    }
+
+    fn attached(&mut self, _: &mut dyn Engine, _: &mut Values) -> Result<()> {
+        self.layout.write_line(&mut self.out, "banner", &Entry::default());
+        if self.layout.summary.is_none() {
+            self.layout.write_headings(&mut self.out);
+        }
+        Ok(())
+    }
+
+    fn period(&self) -> Option<Duration> {
+        self.invocation.flags.seconds("interval").filter(|_| self.layout.summary.is_some())
+    }
+
+    fn tick(&mut self, engine: &mut dyn Engine, values: &mut Values) -> Result<ControlFlow<()>> {
+        let program = values.program;
+        // A tool works out its summary in a `self:signal` probe, if it has to.
+        for (id, probe) in (0..).map(ProbeId).zip(&program.probes) {
+            if probe.points.iter().any(|point| point.kind == ProbeKind::Signal) {
+                engine.fire(id, 1)?;
+            }
+        }
+        for (id, map) in (0..).map(MapId).zip(&program.maps) {
+            if self.layout.summary.as_ref().is_some_and(|summary| summary.reads(&map.name)) {
+                let after = if self.drains(map) { AfterRead::Clear } else { AfterRead::Keep };
+                self.map(map, engine.read_map(id, after)?, values)?;
+            }
+        }
+        self.summarize(values);
+        self.summaries_left = self.summaries_left.map(|left| left.saturating_sub(1));
+        Ok(if self.summaries_left == Some(0) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    }
+
+    fn value(&mut self, ty: &Type, record: Record, printer: &mut Printer) {
+        let entry = self.complete(Entry::read(ty, record, &mut printer.values));
+        if let Some(entry) = entry.filter(|entry| self.layout.accepts(entry)) {
+            self.layout.write_entry(&mut self.out, &entry);
+        }
+        self.hand_over(printer);
+    }
+
+    fn idle(&mut self, printer: &mut Printer) {
+        self.hand_over(printer);
+    }
+
+    /// The tool's other maps are its working state.
+    fn takes(&self, _: &Map) -> bool {
+        true
+    }
+
+    fn map(&mut self, map: &Map, rows: Vec<Row>, values: &mut Values) -> Result<()> {
+        match &self.layout.summary {
+            Some(summary) if summary.is_detail(&map.name) => self.details.add(map, rows, values),
+            Some(summary) if summary.reads(&map.name) => self.rows.add(map, rows, values),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn last_words(&mut self, printer: &mut Printer) {
+        if self.summaries_left != Some(0) {
+            self.summarize(&mut printer.values);
+        }
+        self.layout.write_line(&mut self.out, "footer", &Entry::default());
+        self.hand_over(printer);
+    }
+}
