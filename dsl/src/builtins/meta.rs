@@ -116,7 +116,8 @@ pub(super) const BUILTINS: &[Builtin] = &[
             Ok(Value::bool(c.host.take_warnings().is_empty() && exists))
         },
     },
-    Builtin { names: &["kfunc_exist", "kfunc_allowed"],
+    Builtin {
+        names: &["kfunc_exist", "kfunc_allowed"],
         arity: 1..=1,
         doc: "
             bool kfunc_exist(string name)

@@ -87,10 +87,14 @@ impl Checker<'_> {
                     .with_hint(hint));
             };
             let size = &declaration.most_keys;
-let most_keys = self.number(size, "A map's size").map_err(|stop| match stop {
-Stop::Pending(_) => self.error_at(size.span, "A map's size must be an integer literal"),
-other => other,
-})?;
+            let most_keys = self
+                .number(size, "A map's size")
+                .map_err(|stop| match stop {
+                    Stop::Pending(_) => {
+                        self.error_at(size.span, "A map's size must be an integer literal")
+                    }
+                    other => other,
+                })?;
             if most_keys == 0 || self.maps.ids.contains_key(&name.text) {
                 return Err(self.error_at(
                     name.span,

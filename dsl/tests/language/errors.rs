@@ -75,8 +75,11 @@ fn formats_are_checked() {
 
 #[test]
 fn misplaced_things() {
-    refuses("let @m = hash(«@n»); begin { }", "must be an integer literal");
-refuses("begin { «break»; }", "outside of a loop");
+    refuses(
+        "let @m = hash(«@n»); begin { }",
+        "must be an integer literal",
+    );
+    refuses("begin { «break»; }", "outside of a loop");
     refuses(
         "begin { «hist()»; }",
         "requires at least 1 argument (0 provided)",

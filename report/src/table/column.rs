@@ -16,8 +16,8 @@ pub enum Style {
     /// A status from `wait`.
     ExitStatus,
     /// An error number, by name.
-Errno,
-/// Each word between quotes.
+    Errno,
+    /// Each word between quotes.
     Quoted,
 }
 
@@ -39,7 +39,7 @@ impl Style {
             "duration" => Style::Duration,
             "status" => Style::ExitStatus,
             "errno" => Style::Errno,
-"quoted" => Style::Quoted,
+            "quoted" => Style::Quoted,
             _ => {
                 let (divisor, decimals) = word.strip_prefix('/')?.split_once('.')?;
                 Style::Scaled(divisor.parse().ok()?, decimals.parse().ok()?)
@@ -49,7 +49,9 @@ impl Style {
 
     pub fn apply(self, datum: &Datum) -> String {
         match (self, datum) {
-            (Style::Scaled(divisor, decimals), &Datum::Number(number)) => format!("{:.decimals$}", number as f64 / divisor),
+            (Style::Scaled(divisor, decimals), &Datum::Number(number)) => {
+                format!("{:.decimals$}", number as f64 / divisor)
+            }
             (Style::Hex, &Datum::Number(number)) => format!("{:#x}", number as u64),
             (Style::Octal, &Datum::Number(number)) => format!("{:08o}", number as u32),
             (Style::Duration, &Datum::Number(number)) => {
@@ -64,12 +66,20 @@ impl Style {
                 (0, code) => format!("code {code}"),
                 (signal, _) => {
                     let name = sonde_syscalls::signal_name(signal as u32).unwrap_or_default();
-                    let dump = if status & 0x80 != 0 { ", core dumped" } else { "" };
+                    let dump = if status & 0x80 != 0 {
+                        ", core dumped"
+                    } else {
+                        ""
+                    };
                     format!("signal {signal} ({}){dump}", name.trim_start_matches("SIG"))
                 }
             },
-            (Style::Errno, &Datum::Number(error)) if let Some(name) = sonde_syscalls::error_name(error as u32) => name.into(),
-(Style::Quoted, Datum::Words(_)) => {
+            (Style::Errno, &Datum::Number(error))
+                if let Some(name) = sonde_syscalls::error_name(error as u32) =>
+            {
+                name.into()
+            }
+            (Style::Quoted, Datum::Words(_)) => {
                 let quoted = |word: &[u8]| self.apply(&Datum::Text(word.into()));
                 datum.words().map(quoted).collect::<Vec<_>>().join(" ")
             }
@@ -97,7 +107,11 @@ impl Column {
     }
 
     pub fn write_row(columns: &[Column], entry: &Entry, out: &mut Vec<u8>) {
-        write_line(columns, out, |column| entry.get(&column.source).map_or("-".into(), |datum| column.style.apply(&datum)));
+        write_line(columns, out, |column| {
+            entry
+                .get(&column.source)
+                .map_or("-".into(), |datum| column.style.apply(&datum))
+        });
     }
 }
 
@@ -105,7 +119,11 @@ fn write_line(columns: &[Column], out: &mut Vec<u8>, text: impl Fn(&Column) -> S
     let start = out.len();
     for column in columns {
         let (text, width) = (text(column), column.width.unsigned_abs() as usize);
-        let _ = if column.width < 0 { write!(out, "{text:width$} ") } else { write!(out, "{text:>width$} ") };
+        let _ = if column.width < 0 {
+            write!(out, "{text:width$} ")
+        } else {
+            write!(out, "{text:>width$} ")
+        };
     }
     out.truncate(start + out[start..].trim_ascii_end().len());
     out.extend(if columns.is_empty() { &b""[..] } else { b"\n" });

@@ -55,13 +55,23 @@ impl Datum {
     }
 
     pub fn words(&self) -> impl Iterator<Item = &[u8]> {
-        let bytes: &[u8] = if let Datum::Words(bytes) = self { bytes } else { &[] };
-        bytes.split_inclusive(|&byte| byte == 0).map(|word| word.strip_suffix(&[0]).unwrap_or(word))
+        let bytes: &[u8] = if let Datum::Words(bytes) = self {
+            bytes
+        } else {
+            &[]
+        };
+        bytes
+            .split_inclusive(|&byte| byte == 0)
+            .map(|word| word.strip_suffix(&[0]).unwrap_or(word))
     }
 
     /// Safe to show, and on one line.
     pub fn text(&self) -> String {
-        let line = |bytes: &[u8]| for_terminal(bytes).replace('\n', "\\n").replace('\r', "\\r");
+        let line = |bytes: &[u8]| {
+            for_terminal(bytes)
+                .replace('\n', "\\n")
+                .replace('\r', "\\r")
+        };
         match self {
             Datum::Number(number) => number.to_string(),
             Datum::Text(text) => line(text),
@@ -75,32 +85,52 @@ impl Entry {
     /// Anything but a record is one field, called `key`. An empty tuple is no field at all.
     pub fn read(ty: &Type, mut record: Record, values: &mut Values) -> Entry {
         let whole = [("key".into(), ty.clone())];
-        let fields = if let Type::Record(fields) = ty { fields } else { &whole[..] };
-        let present = fields.iter().filter(|(_, ty)| !matches!(ty, Type::Tuple(parts) if parts.is_empty()));
+        let fields = if let Type::Record(fields) = ty {
+            fields
+        } else {
+            &whole[..]
+        };
+        let present = fields
+            .iter()
+            .filter(|(_, ty)| !matches!(ty, Type::Tuple(parts) if parts.is_empty()));
         let fields = present.map(|(name, ty)| (name.clone(), Datum::read(ty, &mut record, values)));
-        Entry { fields: fields.collect(), ..Entry::default() }
+        Entry {
+            fields: fields.collect(),
+            ..Entry::default()
+        }
     }
 
     /// A field, or a statistic such as `@calls` or `@time.average`. One that no map has is 0.
     pub fn get(&self, source: &str) -> Option<Datum> {
         if !source.starts_with('@') {
-            return self.fields.iter().find(|(name, _)| &**name == source).map(|(_, datum)| datum.clone());
+            return self
+                .fields
+                .iter()
+                .find(|(name, _)| &**name == source)
+                .map(|(_, datum)| datum.clone());
         }
         let (map, statistic) = source.split_once('.').unwrap_or((source, ""));
         let number = match statistic {
             "deviation" => self.deviation(map),
-            _ => self.of_map(map).and_then(|statistics| statistics.get(statistic)),
+            _ => self
+                .of_map(map)
+                .and_then(|statistics| statistics.get(statistic)),
         };
         Some(Datum::Number(number.unwrap_or(0)))
     }
 
     pub fn of_map(&self, map: &str) -> Option<&Statistics> {
-        self.statistics.iter().find(|(name, _)| name == map).map(|(_, statistics)| statistics)
+        self.statistics
+            .iter()
+            .find(|(name, _)| name == map)
+            .map(|(_, statistics)| statistics)
     }
 
     /// The sum of the squares would overflow a word, so `MAP_high` and `MAP_low` sum their halves.
     fn deviation(&self, map: &str) -> Option<i128> {
-        let number = |suffix, statistic| Some(self.of_map(&format!("{map}{suffix}"))?.get(statistic)? as f64);
+        let number = |suffix, statistic| {
+            Some(self.of_map(&format!("{map}{suffix}"))?.get(statistic)? as f64)
+        };
         let (count, total) = (number("", "count")?, number("", "total")?);
         let squares = number("_high", "")? * 2f64.powi(32) + number("_low", "")?;
         Some((squares / count - (total / count).powi(2)).max(0.0).sqrt() as i128)
@@ -115,12 +145,30 @@ impl Entry {
         let several = stacks.clone().count() > 1;
         let lines = |(name, frames): (&Arc<str>, &Vec<String>)| -> Vec<String> {
             let heading = several.then(|| format!("{}:", name.replace('_', " ")));
-            heading.into_iter().chain(frames.iter().map(|frame| Datum::Text(frame.clone().into()).text())).collect()
+            heading
+                .into_iter()
+                .chain(
+                    frames
+                        .iter()
+                        .map(|frame| Datum::Text(frame.clone().into()).text()),
+                )
+                .collect()
         };
         let stacks: Vec<_> = stacks.map(lines).collect();
-        let widths: Vec<_> = stacks.iter().map(|lines| lines.iter().map(|line| line.chars().count()).max().unwrap_or(0)).collect();
+        let widths: Vec<_> = stacks
+            .iter()
+            .map(|lines| {
+                lines
+                    .iter()
+                    .map(|line| line.chars().count())
+                    .max()
+                    .unwrap_or(0)
+            })
+            .collect();
         for depth in 0..stacks.iter().map(Vec::len).max().unwrap_or(0) {
-            let cell = |(lines, &width): (&Vec<String>, &usize)| format!("{:width$}", lines.get(depth).map_or("", String::as_str));
+            let cell = |(lines, &width): (&Vec<String>, &usize)| {
+                format!("{:width$}", lines.get(depth).map_or("", String::as_str))
+            };
             let cells: Vec<_> = stacks.iter().zip(&widths).map(cell).collect();
             let _ = writeln!(out, "        {}", cells.join("    ").trim_end());
         }

@@ -18,11 +18,18 @@ pub fn write_histogram(out: &mut Vec<u8>, unit: &str, statistics: &Statistics) {
         counts[row] += u128::from(count);
     }
     let most = counts.iter().copied().max().unwrap_or(0).max(1);
-    let (width, indent, label) = if counts.len() > 32 { (20, 15, 29) } else { (10, 5, 19) };
+    let (width, indent, label) = if counts.len() > 32 {
+        (20, 15, 29)
+    } else {
+        (10, 5, 19)
+    };
     let _ = writeln!(out, "{:indent$}{unit:label$} : count     distribution", "");
     for (row, count) in counts.into_iter().enumerate() {
         let (low, high) = (1u128 << row & !1, (2u128 << row) - 1);
         let stars = "*".repeat((count * STARS / most) as usize);
-        let _ = writeln!(out, "{low:width$} -> {high:<width$} : {count:<8} |{stars:40}|");
+        let _ = writeln!(
+            out,
+            "{low:width$} -> {high:<width$} : {count:<8} |{stars:40}|"
+        );
     }
 }

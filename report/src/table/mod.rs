@@ -34,7 +34,9 @@ impl Entry {
                 Datum::Number(number) => _ = write!(out, "{number}"),
                 Datum::Text(text) => json_string(out, text),
                 Datum::Words(_) => json_list(out, datum.words(), json_string),
-                Datum::Stack(frames) => json_list(out, frames, |out, frame| json_string(out, frame.as_bytes())),
+                Datum::Stack(frames) => {
+                    json_list(out, frames, |out, frame| json_string(out, frame.as_bytes()))
+                }
             }
         }
         for (name, statistics) in &self.statistics {
@@ -52,7 +54,11 @@ impl Entry {
     }
 }
 
-fn json_list<T>(out: &mut Vec<u8>, items: impl IntoIterator<Item = T>, mut write: impl FnMut(&mut Vec<u8>, T)) {
+fn json_list<T>(
+    out: &mut Vec<u8>,
+    items: impl IntoIterator<Item = T>,
+    mut write: impl FnMut(&mut Vec<u8>, T),
+) {
     out.push(b'[');
     for (position, item) in items.into_iter().enumerate() {
         out.extend(if position > 0 { &b", "[..] } else { b"" });

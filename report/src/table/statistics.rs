@@ -14,7 +14,10 @@ use crate::script::Values;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Statistics {
     Number(i128),
-    Mean { count: u64, total: i128 },
+    Mean {
+        count: u64,
+        total: i128,
+    },
     /// The count for each range of values, both ends included.
     Ranges(BTreeMap<(i128, i128), u64>),
 }
@@ -23,18 +26,40 @@ impl Statistics {
     fn read(value: &MapValue, cell: Cell) -> Statistics {
         use MapValue::{Average, Max, Min, Plain, Stats, Sum};
         let signed = match *value {
-            Sum { signed } | Min { signed } | Max { signed } | Average { signed } | Stats { signed } => signed,
+            Sum { signed }
+            | Min { signed }
+            | Max { signed }
+            | Average { signed }
+            | Stats { signed } => signed,
             Plain(ref ty) => ty.as_int().is_some_and(|int| int.signed),
             _ => false,
         };
-        let number = |word: u64| if signed { i128::from(word as i64) } else { word.into() };
+        let number = |word: u64| {
+            if signed {
+                i128::from(word as i64)
+            } else {
+                word.into()
+            }
+        };
         match cell {
             Cell::Word(word) => Statistics::Number(number(word)),
             Cell::Leaves(leaves) => Statistics::Number(number(Record(&leaves).word())),
-            Cell::Mean { count, total } => Statistics::Mean { count, total: number(total) },
+            Cell::Mean { count, total } => Statistics::Mean {
+                count,
+                total: number(total),
+            },
             Cell::Buckets(buckets) => {
-                let bits = if let MapValue::Histogram { bits } = value { *bits } else { 0 };
-                Statistics::Ranges(buckets.into_iter().map(|(index, count)| (range(index, bits.into()), count)).collect())
+                let bits = if let MapValue::Histogram { bits } = value {
+                    *bits
+                } else {
+                    0
+                };
+                Statistics::Ranges(
+                    buckets
+                        .into_iter()
+                        .map(|(index, count)| (range(index, bits.into()), count))
+                        .collect(),
+                )
             }
         }
     }
@@ -47,12 +72,20 @@ impl Statistics {
                 MapValue::Max { .. } => *own = other.max(*own),
                 _ => *own += other,
             },
-            (Statistics::Mean { count, total }, Statistics::Mean { count: more, total: added }) => {
+            (
+                Statistics::Mean { count, total },
+                Statistics::Mean {
+                    count: more,
+                    total: added,
+                },
+            ) => {
                 *count += more;
                 *total += added;
             }
             (Statistics::Ranges(own), Statistics::Ranges(other)) => {
-                other.into_iter().for_each(|(range, count)| *own.entry(range).or_default() += count);
+                other
+                    .into_iter()
+                    .for_each(|(range, count)| *own.entry(range).or_default() += count);
             }
             _ => {}
         }
@@ -82,7 +115,9 @@ impl Statistics {
     pub(super) fn write_json(&self, out: &mut Vec<u8>) {
         match self {
             Statistics::Number(number) => _ = write!(out, "{number}"),
-            Statistics::Mean { count, total } => _ = write!(out, r#"{{"count": {count}, "total": {total}}}"#),
+            Statistics::Mean { count, total } => {
+                _ = write!(out, r#"{{"count": {count}, "total": {total}}}"#)
+            }
             Statistics::Ranges(ranges) => json_list(out, ranges, |out, ((low, high), count)| {
                 let _ = write!(out, r#"{{"min": {low}, "max": {high}, "count": {count}}}"#);
             }),
@@ -105,7 +140,10 @@ pub struct Joined(BTreeMap<Vec<(Arc<str>, Datum)>, Vec<(String, Statistics)>>);
 impl Joined {
     pub fn add(&mut self, map: &Map, rows: Vec<Row>, values: &mut Values) {
         for Row { key, cell } in rows {
-            let fields = map.key.as_ref().map(|ty| Entry::read(ty, Record(&key), values).fields);
+            let fields = map
+                .key
+                .as_ref()
+                .map(|ty| Entry::read(ty, Record(&key), values).fields);
             let known = self.0.entry(fields.unwrap_or_default()).or_default();
             let statistics = Statistics::read(&map.value, cell);
             match known.iter_mut().find(|(name, _)| *name == map.name) {
@@ -117,7 +155,11 @@ impl Joined {
 
     /// In the order of their keys, or largest first by `source`.
     pub fn sorted(self, source: Option<&str>) -> Vec<Entry> {
-        let entry = |(fields, statistics)| Entry { fields, statistics, details: Vec::new() };
+        let entry = |(fields, statistics)| Entry {
+            fields,
+            statistics,
+            details: Vec::new(),
+        };
         let mut entries: Vec<_> = self.0.into_iter().map(entry).collect();
         if let Some(source) = source {
             entries.sort_by_cached_key(|entry| std::cmp::Reverse(entry.get(source)));
@@ -146,6 +188,9 @@ mod tests {
     #[test]
     fn percentiles() {
         let ranges = Statistics::Ranges([((10, 10), 50), ((20, 20), 49), ((90, 110), 1)].into());
-        assert_eq!(["p50", "p51", "p99", "p100"].map(|p| ranges.get(p).unwrap()), [10, 20, 20, 100]);
+        assert_eq!(
+            ["p50", "p51", "p99", "p100"].map(|p| ranges.get(p).unwrap()),
+            [10, 20, 20, 100]
+        );
     }
 }

@@ -66,10 +66,10 @@ pub struct Flags {
 
 impl Flags {
     /// `name=value` asks whether the flag has that value.
-pub fn is_set(&self, name: &str) -> bool {
-if let Some((name, value)) = name.split_once('=') {
-return self.text(name) == Some(value);
-}
+    pub fn is_set(&self, name: &str) -> bool {
+        if let Some((name, value)) = name.split_once('=') {
+            return self.text(name) == Some(value);
+        }
         // There is nothing to delimit with only one kind of stack.
         let one_kind = ["user-stacks-only", "kernel-stacks-only"];
         self.values.contains_key(name)
@@ -113,10 +113,13 @@ fn check(kind: ValueKind, text: &str) -> Result<String, &'static str> {
             Ok(ids.ok_or("expected ids with commas between")?.join(","))
         }
         ValueKind::Errno => {
-let named = (1..4096).find(|&error| sonde_syscalls::error_name(error) == Some(text));
-named.map(|error| error.to_string()).or(at_least(1, text)).ok_or("expected an error such as ENOENT, or its number")
-}
-ValueKind::Choice(_) | ValueKind::Text | ValueKind::Probe => Ok(text.into()),
+            let named = (1..4096).find(|&error| sonde_syscalls::error_name(error) == Some(text));
+            named
+                .map(|error| error.to_string())
+                .or(at_least(1, text))
+                .ok_or("expected an error such as ENOENT, or its number")
+        }
+        ValueKind::Choice(_) | ValueKind::Text | ValueKind::Probe => Ok(text.into()),
     }
 }
 
@@ -126,12 +129,17 @@ fn argument(parameter: &Parameter) -> Arg {
         .hide(parameter.help.is_empty())
         .default_value(parameter.default);
     let argument = match parameter.is_positional {
-        true => argument.required(parameter.default.is_none() && !["duration", "interval", "count"].contains(&parameter.name)),
+        true => argument.required(
+            parameter.default.is_none()
+                && !["duration", "interval", "count"].contains(&parameter.name),
+        ),
         false => (argument.long(parameter.name).short(parameter.short)).alias(parameter.alias),
     };
     match parameter.value {
         Some((_, ValueKind::Count)) => argument.action(ArgAction::Count),
-Some((name, ValueKind::Choice(words))) => argument.value_name(name).value_parser(Vec::from_iter(words.split(','))),
+        Some((name, ValueKind::Choice(words))) => argument
+            .value_name(name)
+            .value_parser(Vec::from_iter(words.split(','))),
         Some((name, kind)) => {
             (argument.value_name(name)).value_parser(move |text: &str| check(kind, text))
         }

@@ -2,7 +2,28 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-const KEYS: [&str; 20] = ["argument", "banner", "column", "detail", "example", "exclusive", "flag", "footer", "histogram", "label", "match", "probe", "row", "shared", "stacks", "summary", "syscalls", "tail", "title", "use"];
+const KEYS: [&str; 20] = [
+    "argument",
+    "banner",
+    "column",
+    "detail",
+    "example",
+    "exclusive",
+    "flag",
+    "footer",
+    "histogram",
+    "label",
+    "match",
+    "probe",
+    "row",
+    "shared",
+    "stacks",
+    "summary",
+    "syscalls",
+    "tail",
+    "title",
+    "use",
+];
 
 /// A line `// key: value`, or `// key if flag: value`.
 #[derive(Debug, Clone, Copy)]
@@ -48,14 +69,23 @@ impl Header {
         is_set: impl Fn(&str) -> bool,
     ) -> impl Iterator<Item = &'static str> {
         let applies = move |entry: &&Entry| {
-let holds = |word: &str| word.strip_prefix('!').map_or_else(|| is_set(word), |flag| !is_set(flag));
-entry.key == key && entry.condition.is_none_or(|words| words.split(' ').all(holds))
-};
+            let holds = |word: &str| {
+                word.strip_prefix('!')
+                    .map_or_else(|| is_set(word), |flag| !is_set(flag))
+            };
+            entry.key == key
+                && entry
+                    .condition
+                    .is_none_or(|words| words.split(' ').all(holds))
+        };
         self.entries.iter().filter(applies).map(|entry| entry.value)
     }
 
     pub fn all(&self, key: &'static str) -> impl Iterator<Item = &'static str> {
-        self.entries.iter().filter(move |entry| entry.key == key).map(|entry| entry.value)
+        self.entries
+            .iter()
+            .filter(move |entry| entry.key == key)
+            .map(|entry| entry.value)
     }
 }
 
@@ -83,10 +113,10 @@ pub enum ValueKind {
     /// Process or thread ids, with commas between.
     Ids,
     Text,
-/// An error's name or number.
-Errno,
-/// One of these words, which have commas between.
-Choice(&'static str),
+    /// An error's name or number.
+    Errno,
+    /// One of these words, which have commas between.
+    Choice(&'static str),
     /// One of BCC's patterns for events.
     Probe,
 }
@@ -126,8 +156,8 @@ impl Parameter {
                     "seconds" => ValueKind::Seconds,
                     "count" => ValueKind::Count,
                     "errno" => ValueKind::Errno,
-words if words.contains(',') => ValueKind::Choice(words),
-"ids" => ValueKind::Ids,
+                    words if words.contains(',') => ValueKind::Choice(words),
+                    "ids" => ValueKind::Ids,
                     "text" => ValueKind::Text,
                     "probe" => ValueKind::Probe,
                     kind => bail!("unknown kind of value '{kind}'"),

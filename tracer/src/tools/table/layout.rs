@@ -35,14 +35,31 @@ pub struct Summary {
 
 impl<'a> Layout<'a> {
     pub fn new(invocation: &'a Invocation) -> Result<Self> {
-        let filled = |key| invocation.entries(key).map(|text| expand(text, |name| invocation.describe(name)));
-        let column = |line: String| Column::parse(&line).with_context(|| format!("bad column '{line}'"));
+        let filled = |key| {
+            invocation
+                .entries(key)
+                .map(|text| expand(text, |name| invocation.describe(name)))
+        };
+        let column =
+            |line: String| Column::parse(&line).with_context(|| format!("bad column '{line}'"));
         let mut filters = Vec::new();
-        for (field, flag) in invocation.entries("match").filter_map(|line| line.split_once(' ')) {
-            let (flag, is_list) = flag.strip_prefix("in ").map_or((flag, false), |flag| (flag, true));
-if let Some(pattern) = invocation.flags.text(flag) {
-let pattern = &if is_list { format!("^({})$", pattern.replace(',', "|")) } else { pattern.into() };
-                filters.push((field, Regex::new(pattern).map_err(|error| anyhow!("--{flag}: {error}"))?));
+        for (field, flag) in invocation
+            .entries("match")
+            .filter_map(|line| line.split_once(' '))
+        {
+            let (flag, is_list) = flag
+                .strip_prefix("in ")
+                .map_or((flag, false), |flag| (flag, true));
+            if let Some(pattern) = invocation.flags.text(flag) {
+                let pattern = &if is_list {
+                    format!("^({})$", pattern.replace(',', "|"))
+                } else {
+                    pattern.into()
+                };
+                filters.push((
+                    field,
+                    Regex::new(pattern).map_err(|error| anyhow!("--{flag}: {error}"))?,
+                ));
             }
         }
         let words: Vec<_> = filled("summary").collect();
@@ -50,14 +67,23 @@ let pattern = &if is_list { format!("^({})$", pattern.replace(',', "|")) } else 
             invocation,
             columns: filled("column").map(column).collect::<Result<_>>()?,
             filters,
-            histogram: filled("histogram").find_map(|line| line.split_once(' ').map(|(map, unit)| (map.into(), unit.into()))),
-            summary: (!words.is_empty()).then(|| Summary::parse(&words.join(" "))).transpose()?,
+            histogram: filled("histogram").find_map(|line| {
+                line.split_once(' ')
+                    .map(|(map, unit)| (map.into(), unit.into()))
+            }),
+            summary: (!words.is_empty())
+                .then(|| Summary::parse(&words.join(" ")))
+                .transpose()?,
             is_json: invocation.flags.is_set("json"),
         })
     }
 
     pub fn accepts(&self, entry: &Entry) -> bool {
-        let matches = |(field, pattern): &(&str, Regex)| entry.get(field).is_some_and(|datum| pattern.is_match(&datum.text()));
+        let matches = |(field, pattern): &(&str, Regex)| {
+            entry
+                .get(field)
+                .is_some_and(|datum| pattern.is_match(&datum.text()))
+        };
         self.filters.iter().all(matches)
     }
 
@@ -70,14 +96,22 @@ let pattern = &if is_list { format!("^({})$", pattern.replace(',', "|")) } else 
 
     /// The first line of the header with this key, if there is one, filled in from `entry`.
     pub fn write_line(&self, out: &mut Vec<u8>, key: &'static str, entry: &Entry) {
-        let Some(template) = self.invocation.entries(key).next().filter(|_| !self.is_json) else {
+        let Some(template) = self
+            .invocation
+            .entries(key)
+            .next()
+            .filter(|_| !self.is_json)
+        else {
             return;
         };
         let line = expand(template, |name| {
             let (source, style) = name.split_once(' ').unwrap_or((name, ""));
             match (entry.get(source), Style::parse(style)) {
                 (Some(datum), Some(style)) => style.apply(&datum),
-                _ if name == "loadavg" => std::fs::read_to_string("/proc/loadavg").unwrap_or_default().trim().into(),
+                _ if name == "loadavg" => std::fs::read_to_string("/proc/loadavg")
+                    .unwrap_or_default()
+                    .trim()
+                    .into(),
                 _ => self.invocation.describe(name),
             }
         });
@@ -94,13 +128,21 @@ let pattern = &if is_list { format!("^({})$", pattern.replace(',', "|")) } else 
         if self.is_json {
             return entry.write_json(out);
         }
-        let histogram = self.histogram.as_ref().and_then(|(map, unit)| Some((entry.of_map(map)?, unit)));
+        let histogram = self
+            .histogram
+            .as_ref()
+            .and_then(|(map, unit)| Some((entry.of_map(map)?, unit)));
         if histogram.is_some() && !entry.fields.is_empty() {
             out.push(b'\n');
         }
         Column::write_row(&self.columns, entry, out);
         self.write_line(out, "label", entry);
-        if !self.columns.iter().any(|column| matches!(entry.get(&column.source), Some(sonde_report::table::Datum::Stack(_)))) {
+        if !self.columns.iter().any(|column| {
+            matches!(
+                entry.get(&column.source),
+                Some(sonde_report::table::Datum::Stack(_))
+            )
+        }) {
             entry.write_stacks(out);
         }
         if let Some((statistics, unit)) = histogram {
@@ -120,7 +162,9 @@ impl Summary {
         for word in words.split_whitespace() {
             match word.split_once('=').unwrap_or((word, "")) {
                 (map, "") if map.starts_with('@') => summary.maps.push(map.into()),
-                (map, count) if map.starts_with('@') => summary.details = Some((map.into(), count.parse()?)),
+                (map, count) if map.starts_with('@') => {
+                    summary.details = Some((map.into(), count.parse()?))
+                }
                 ("sort", source) => summary.sort = Some(source.into()),
                 ("top", count) => summary.top = count.parse().ok().filter(|&count| count > 0),
                 ("cumulative", "") => summary.is_cumulative = true,

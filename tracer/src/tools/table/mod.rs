@@ -39,7 +39,10 @@ impl<'a> Table<'a> {
     pub fn new(invocation: &'a Invocation) -> Result<Self> {
         let layout = Layout::new(invocation)?;
         Ok(Self {
-            summaries_left: invocation.flags.number("count").filter(|_| layout.summary.is_some()),
+            summaries_left: invocation
+                .flags
+                .number("count")
+                .filter(|_| layout.summary.is_some()),
             invocation,
             layout,
             out: Vec::new(),
@@ -65,7 +68,9 @@ impl<'a> Table<'a> {
                     self.unfinished.entry(tid).or_default().append(piece);
                     return None;
                 }
-                Datum::Words(last) => drop(last.splice(..0, self.unfinished.remove(&tid).unwrap_or_default())),
+                Datum::Words(last) => {
+                    drop(last.splice(..0, self.unfinished.remove(&tid).unwrap_or_default()))
+                }
                 _ => {}
             }
         }
@@ -81,18 +86,29 @@ impl<'a> Table<'a> {
         entries.truncate(summary.top.unwrap_or(usize::MAX));
         if let Some((map, most)) = &summary.details {
             for detail in std::mem::take(&mut self.details).sorted(Some(map)) {
-                let owner = entries.iter_mut().find(|entry| detail.fields.starts_with(&entry.fields));
-                owner.into_iter().filter(|owner| owner.details.len() < *most).for_each(|owner| owner.details.push(detail.clone()));
+                let owner = entries
+                    .iter_mut()
+                    .find(|entry| detail.fields.starts_with(&entry.fields));
+                owner
+                    .into_iter()
+                    .filter(|owner| owner.details.len() < *most)
+                    .for_each(|owner| owner.details.push(detail.clone()));
             }
         }
 
-        let clears = summary.clears_screen && flags.output.is_none() && std::io::stdout().is_terminal();
+        let clears =
+            summary.clears_screen && flags.output.is_none() && std::io::stdout().is_terminal();
         let time = Datum::Text(values.time_of_day().into());
-        self.layout.say(&mut self.out, if clears { CLEAR_SCREEN } else { "\n" });
+        self.layout
+            .say(&mut self.out, if clears { CLEAR_SCREEN } else { "\n" });
         if flags.is_set("timestamp") {
-            self.layout.say(&mut self.out, &format!("{}\n", time.text()));
+            self.layout
+                .say(&mut self.out, &format!("{}\n", time.text()));
         }
-        let now = Entry { fields: vec![("time".into(), time)], ..Entry::default() };
+        let now = Entry {
+            fields: vec![("time".into(), time)],
+            ..Entry::default()
+        };
         self.layout.write_line(&mut self.out, "title", &now);
         self.layout.write_headings(&mut self.out);
         for mut entry in entries {
@@ -106,11 +122,17 @@ impl<'a> Table<'a> {
 
 impl Sink for Table<'_> {
     fn drains(&self, map: &Map) -> bool {
-        self.period().is_some() && self.layout.summary.as_ref().is_some_and(|summary| summary.reads(&map.name) && !summary.is_cumulative)
+        self.period().is_some()
+            && self
+                .layout
+                .summary
+                .as_ref()
+                .is_some_and(|summary| summary.reads(&map.name) && !summary.is_cumulative)
     }
 
     fn attached(&mut self, _: &mut dyn Engine, _: &mut Values) -> Result<()> {
-        self.layout.write_line(&mut self.out, "banner", &Entry::default());
+        self.layout
+            .write_line(&mut self.out, "banner", &Entry::default());
         if self.layout.summary.is_none() {
             self.layout.write_headings(&mut self.out);
         }
@@ -118,26 +140,46 @@ impl Sink for Table<'_> {
     }
 
     fn period(&self) -> Option<Duration> {
-        self.invocation.flags.seconds("interval").filter(|_| self.layout.summary.is_some())
+        self.invocation
+            .flags
+            .seconds("interval")
+            .filter(|_| self.layout.summary.is_some())
     }
 
     fn tick(&mut self, engine: &mut dyn Engine, values: &mut Values) -> Result<ControlFlow<()>> {
         let program = values.program;
         // A tool works out its summary in a `self:signal` probe, if it has to.
         for (id, probe) in (0..).map(ProbeId).zip(&program.probes) {
-            if probe.points.iter().any(|point| point.kind == ProbeKind::Signal) {
+            if probe
+                .points
+                .iter()
+                .any(|point| point.kind == ProbeKind::Signal)
+            {
                 engine.fire(id, 1)?;
             }
         }
         for (id, map) in (0..).map(MapId).zip(&program.maps) {
-            if self.layout.summary.as_ref().is_some_and(|summary| summary.reads(&map.name)) {
-                let after = if self.drains(map) { AfterRead::Clear } else { AfterRead::Keep };
+            if self
+                .layout
+                .summary
+                .as_ref()
+                .is_some_and(|summary| summary.reads(&map.name))
+            {
+                let after = if self.drains(map) {
+                    AfterRead::Clear
+                } else {
+                    AfterRead::Keep
+                };
                 self.map(map, engine.read_map(id, after)?, values)?;
             }
         }
         self.summarize(values);
         self.summaries_left = self.summaries_left.map(|left| left.saturating_sub(1));
-        Ok(if self.summaries_left == Some(0) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        Ok(if self.summaries_left == Some(0) {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        })
     }
 
     fn value(&mut self, ty: &Type, record: Record, printer: &mut Printer) {
@@ -170,7 +212,8 @@ impl Sink for Table<'_> {
         if self.summaries_left != Some(0) {
             self.summarize(&mut printer.values);
         }
-        self.layout.write_line(&mut self.out, "footer", &Entry::default());
+        self.layout
+            .write_line(&mut self.out, "footer", &Entry::default());
         self.hand_over(printer);
     }
 }
