@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::probe::{ProbePoint, Register, Signature};
+use crate::probe::{ProbeKind, ProbePoint, Register, Signature};
 use crate::source::Source;
 use crate::types::{Enum, Forward, Type};
 
@@ -45,6 +45,11 @@ pub trait Host {
     /// The points that one probe name stands for. `pattern` is as the script has it, quotes and
     /// wildcards included, with positional parameters filled in. Never empty.
     fn expand(&self, pattern: &str) -> Result<Vec<ProbePoint>, ProbeError>;
+
+    /// Whether probes of this kind can be attached here at all.
+    fn supports(&self, _kind: ProbeKind) -> bool {
+        true
+    }
 
     /// What `expand` had to warn about since the last call.
     fn take_warnings(&self) -> Vec<String> {

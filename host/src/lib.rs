@@ -114,6 +114,12 @@ impl Host for Machine {
         }))
     }
 
+    fn supports(&self, kind: sonde_dsl::probe::ProbeKind) -> bool {
+        use sonde_dsl::probe::ProbeKind::{Kprobe, Kretprobe};
+        !matches!(kind, Kprobe | Kretprobe)
+            || std::path::Path::new("/sys/bus/event_source/devices/kprobe").exists()
+    }
+
     fn take_warnings(&self) -> Vec<String> {
         self.warnings.take()
     }

@@ -112,7 +112,8 @@ pub(super) const BUILTINS: &[Builtin] = &[
         "#,
         lower: |c, call| {
             let pattern = c.literal_text(&call[0], &call.role("name"))?;
-            let exists = c.host.expand(&pattern).is_ok();
+            let points = c.host.expand(&pattern).unwrap_or_default();
+            let exists = points.iter().any(|point| c.host.supports(point.kind));
             Ok(Value::bool(c.host.take_warnings().is_empty() && exists))
         },
     },

@@ -101,13 +101,14 @@ fn insert(out: &mut Vec<u8>, at: usize, count: usize, byte: u8) {
 /// How many bytes of `word` a conversion with no length modifier reads.
 ///
 /// C would read four, and scripts rely on that to show the `int` in a register: `%d` of
-/// 0xfffffffe is -2. But they also pass times, totals and addresses to `%d` and `%x`, and those
-/// must not lose their upper half. So it is four only where that drops nothing.
-fn natural_size(ty: Int, word: u64, signed: bool) -> u8 {
+/// 0xfffffffe is -2. But they also pass times and totals to `%d` and `%u`, and half of such a
+/// number is a wrong number. So a decimal reads four only where that drops nothing.
+fn natural_size(ty: Int, word: u64, style: Style) -> u8 {
     /// Covers every errno and negated pid.
     const NEGATIVE_INTS: std::ops::Range<u64> = 0xff00_0000..0x1_0000_0000;
-    let negative_int = signed && NEGATIVE_INTS.contains(&word);
-    if ty.bytes <= 4 || negative_int || Int::I32.wrap(word) == word {
+    let is_decimal = matches!(style, Style::Signed | Style::Unsigned);
+    let negative_int = style == Style::Signed && NEGATIVE_INTS.contains(&word);
+    if !is_decimal || ty.bytes <= 4 || negative_int || Int::I32.wrap(word) == word {
         4
     } else {
         8
@@ -123,7 +124,7 @@ fn integer(out: &mut Vec<u8>, conversion: &Conversion, ty: Int, word: u64) {
         ..
     } = *conversion;
     let signed = style == Style::Signed;
-    let bytes = (conversion.bytes).unwrap_or_else(|| natural_size(ty, word, signed));
+    let bytes = (conversion.bytes).unwrap_or_else(|| natural_size(ty, word, style));
     let mut magnitude = Int::new(bytes, signed).wrap(word);
 
     let start = out.len();

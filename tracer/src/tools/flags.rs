@@ -112,6 +112,10 @@ fn check(kind: ValueKind, text: &str) -> Result<String, &'static str> {
             let ids: Option<Vec<_>> = text.split(',').map(id).collect();
             Ok(ids.ok_or("expected ids with commas between")?.join(","))
         }
+        ValueKind::Numbers => {
+            let numbers: Option<Vec<_>> = text.split(',').map(|word| at_least(0, word)).collect();
+            Ok(numbers.ok_or("expected numbers with commas between")?.join(","))
+        }
         ValueKind::Errno => {
             let named = (1..4096).find(|&error| sonde_syscalls::error_name(error) == Some(text));
             named

@@ -112,6 +112,8 @@ pub enum ValueKind {
     Count,
     /// Process or thread ids, with commas between.
     Ids,
+    /// Whole numbers, with commas between.
+    Numbers,
     Text,
     /// An error's name or number.
     Errno,
@@ -157,6 +159,7 @@ impl Parameter {
                     "count" => ValueKind::Count,
                     "errno" => ValueKind::Errno,
                     words if words.contains(',') => ValueKind::Choice(words),
+                    "numbers" => ValueKind::Numbers,
                     "ids" => ValueKind::Ids,
                     "text" => ValueKind::Text,
                     "probe" => ValueKind::Probe,
