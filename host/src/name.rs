@@ -1,5 +1,6 @@
 //! A probe's name, cut into its parts, and the errors that it can earn.
 
+use sonde_dsl::diagnostic::did_you_mean;
 use sonde_dsl::host::ProbeError;
 
 pub type Result<T> = std::result::Result<T, ProbeError>;
@@ -89,6 +90,15 @@ pub fn missing(message: impl Into<String>, hint: impl Into<Option<String>>) -> P
         missing: true,
         ..invalid_with(message.into() + ".", hint)
     }
+}
+
+/// A suggestion from among very many names. A slip leaves one end of a name as it was.
+pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
+    let (bytes, half) = (word.as_bytes(), word.len().saturating_sub(1) / 2);
+    let (start, end) = (&bytes[..half], &bytes[bytes.len() - half..]);
+    let is_near =
+        |name: &&str| name.as_bytes().starts_with(start) || name.as_bytes().ends_with(end);
+    did_you_mean(word, known.filter(is_near))
 }
 
 /// Cuts `function+offset` in two. A `+` before anything but a digit is part of a C++ operator.

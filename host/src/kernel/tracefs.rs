@@ -14,24 +14,8 @@ use crate::names::describe;
 pub struct Tracefs(OwnedFd);
 
 impl Tracefs {
-    /// Where nobody has mounted it, this makes a mount that is attached nowhere, which goes with
-    /// its descriptor.
     pub fn open() -> Result<Self> {
-        let mounted = || {
-            let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-            let root = fs::open("/sys/kernel/tracing", flags, Mode::empty())?;
-            fs::statat(&root, "events", fs::AtFlags::empty()).map(|_| root)
-        };
-        let private = |_| {
-            let context = fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC)?;
-            fsconfig_create(&context)?;
-            fsmount(
-                &context,
-                FsMountFlags::FSMOUNT_CLOEXEC,
-                MountAttrFlags::MOUNT_ATTR_RDONLY,
-            )
-        };
-        mounted().or_else(private).map(Self).map_err(|error: Errno| {
+        Self::reach("tracefs", "/sys/kernel/tracing", "events").map_err(|error| {
             let remedy = match error {
                 Errno::NODEV => "Use a kernel built with CONFIG_FTRACE=y.",
                 _ => "Run as root, or mount tracefs at /sys/kernel/tracing and grant CAP_DAC_READ_SEARCH.",
@@ -39,6 +23,32 @@ impl Tracefs {
             let message = format!("cannot read tracefs: {}", describe(&error.into()));
             invalid_with(message, remedy.to_owned())
         })
+    }
+
+    /// The functions on which the kernel refuses kprobes. That list is in debugfs.
+    pub fn kprobe_blacklist() -> Option<String> {
+        let debugfs = Self::reach("debugfs", "/sys/kernel/debug", "kprobes").ok()?;
+        debugfs.read("kprobes/blacklist").ok()
+    }
+
+    /// Where `path` lacks `entry`, this makes a mount that is attached nowhere, which goes with its
+    /// descriptor.
+    fn reach(kind: &str, path: &str, entry: &str) -> rustix::io::Result<Self> {
+        let mounted = || {
+            let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+            let root = fs::open(path, flags, Mode::empty())?;
+            fs::statat(&root, entry, fs::AtFlags::empty()).map(|_| root)
+        };
+        let private = |_| {
+            let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+            fsconfig_create(&context)?;
+            fsmount(
+                &context,
+                FsMountFlags::FSMOUNT_CLOEXEC,
+                MountAttrFlags::MOUNT_ATTR_RDONLY,
+            )
+        };
+        mounted().or_else(private).map(Self)
     }
 
     fn open_at(&self, path: &str) -> io::Result<OwnedFd> {

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use sonde_dsl::diagnostic::did_you_mean;
 use sonde_dsl::ir::Space;
 use sonde_dsl::probe::{ProbeKind, ProbePoint, Target};
 
 use super::{Group, Listed, Provider, Request};
 use crate::btf::{KERNEL, Printers};
 use crate::kernel::{self, functions};
-use crate::name::{Result, invalid, missing, number, split_offset};
+use crate::name::{Result, invalid, missing, nearest, number, split_offset};
 use crate::{Machine, arch, convention, wildcard};
 
 pub const KPROBE: Provider = Provider {
@@ -140,11 +139,11 @@ fn check_exists(request: &Request<'_>, module: Option<&str>, function: &str) -> 
 pub fn suggest(machine: &Machine, function: &str) -> Option<String> {
     let Ok(traceable) = machine.traceable() else {
         let known = machine.types.all().flat_map(|module| module.functions());
-        return did_you_mean(function, known.map(|(name, _)| name));
+        return nearest(function, known.map(|(name, _)| name));
     };
     match traceable.matching("*", &format!("{function}.*")).first() {
         Some((_, copy)) => Some(format!("Did you mean '{copy}'?")),
-        None => did_you_mean(function, traceable.all().map(|(_, name)| name)),
+        None => nearest(function, traceable.all().map(|(_, name)| name)),
     }
 }
 

@@ -1,12 +1,11 @@
 //! `uprobe` and `uretprobe`: functions, instructions and source lines of programs and libraries.
 
-use sonde_dsl::diagnostic::did_you_mean;
 use sonde_dsl::ir::Space;
 use sonde_dsl::probe::{Parameter, ProbeKind, ProbePoint, Signature, Target, UserSite};
 use sonde_stacks::symbols::demangle;
 
 use super::{Group, Listed, Provider, Request};
-use crate::name::{Result, invalid, invalid_with, missing, number, split_offset};
+use crate::name::{Result, invalid, invalid_with, missing, nearest, number, split_offset};
 use crate::user::{Binary, Function, sites};
 use crate::{Machine, arch, convention, wildcard};
 
@@ -156,7 +155,10 @@ fn expand(request: &Request<'_>) -> Result<Vec<ProbePoint>> {
         }
     }
     if let ([], [(_, binary)]) = (&points[..], &binaries[..]) {
-        let known = binary.all_functions().iter().map(|function| &function.name);
+        let known = binary
+            .all_functions()
+            .iter()
+            .map(|function| &*function.name);
         let no_symbols = || {
             binary
                 .all_functions()
@@ -165,7 +167,7 @@ fn expand(request: &Request<'_>) -> Result<Vec<ProbePoint>> {
         };
         return Err(request
             .name
-            .no_matches(did_you_mean(pattern, known).or_else(no_symbols)));
+            .no_matches(nearest(pattern, known).or_else(no_symbols)));
     }
     Ok(points)
 }

@@ -12,7 +12,7 @@ use std::thread;
 use super::calls;
 
 /// The worker closes files one at a time, and nothing should stay attached for long after we exit.
-const MOST_HANDED_OVER: usize = 8;
+const MOST_HANDED_OVER: usize = 16;
 const MOST_RUNS_QUEUED: usize = 4;
 const CLOSING_THREADS: usize = 16;
 

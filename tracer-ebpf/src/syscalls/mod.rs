@@ -27,8 +27,9 @@ use crate::attach::source::Source;
 use crate::codegen::Emitter;
 use crate::features::Feature;
 
-/// Each tracepoint of its own takes the kernel tens of milliseconds to detach.
-const MOST_SEPARATE: usize = 8;
+/// Each tracepoint of its own takes the kernel tens of milliseconds to detach, but the raw one adds
+/// tens of nanoseconds to every syscall that is not traced.
+const MOST_SEPARATE: usize = 64;
 
 /// Writes the code for some events with the same probes, given the index of the one that fired.
 type Code<'a> = &'a mut dyn FnMut(&mut Emitter<'_>, &[Event], Operand, &Arguments);
@@ -69,15 +70,14 @@ struct Route {
 pub fn compile(cx: &mut Emitter<'_>, exclusive: bool, plan: &mut Plan) {
     let program = cx.program;
     let [entries, exits] = [false, true].map(|exit| events(program, exit));
-    let raw = !exclusive && entries.len().max(exits.len()) > MOST_SEPARATE;
-    let raw = std::env::var("SONDE_RAW").map_or(raw, |v| v == "1");
-    let (entry, exit) = (Route { exit: false, raw }, Route { exit: true, raw });
+    let entry = Route::choose(false, &entries, exclusive);
+    let mut exit = Route::choose(true, &exits, exclusive);
 
     let reads_memory = |event: &&Event| !Reads::of(event, program).is_empty();
     let reading: Vec<Event> = entries.iter().filter(reads_memory).cloned().collect();
     let mut deferral = None;
     if Feature::SleepableTracepoints.is_present() {
-        entry.add(
+        Route::choose(false, &reading, exclusive).add(
             cx,
             plan,
             reading,
@@ -116,9 +116,12 @@ pub fn compile(cx: &mut Emitter<'_>, exclusive: bool, plan: &mut Plan) {
         });
     };
     entry.add(cx, plan, entries, Role::Probes, at_entry);
-    // Programs on one tracepoint run in the order in which they were attached.
     if let Some(deferral) = &deferral {
+        let raw = !exclusive && deferred.iter().flatten().count() > MOST_SEPARATE;
         deferral.add_replays(cx, plan, &deferred, raw);
+        // Programs run in the order in which they were attached, except that all those on the
+        // separate tracepoints take the place of the first, which may be another tracer's.
+        exit.raw |= raw;
     }
     exit.add(
         cx,
@@ -155,6 +158,11 @@ fn groups(events: Vec<Event>, program: &Program) -> Vec<Vec<Event>> {
 }
 
 impl Route {
+    fn choose(exit: bool, events: &[Event], exclusive: bool) -> Self {
+        let raw = !exclusive && events.len() > MOST_SEPARATE;
+        Self { exit, raw }
+    }
+
     fn raw_source(self) -> Source {
         Source::RawTracepoint(if self.exit { "sys_exit" } else { "sys_enter" }.into())
     }

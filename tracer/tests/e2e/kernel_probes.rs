@@ -31,14 +31,14 @@ fn raw_tracepoints_have_typed_arguments() {
 fn kprobes_see_registers() {
     needs!(Kprobes);
     let text = "
-        k:__x64_sys_getppid /pid == $1/ { @numbers = sum(((struct pt_regs *)arg0).di); @step[tid] = 1; }
-        kprobe:vmlinux:__x64_sys_getppid /pid == $1/ { @step[tid] *= 3; }
-        kr:__x64_sys_getppid /pid == $1/ { @parents[retval] = sum(@step[tid]); }
-        k:__x64_sys_getp*id, k:do_group_exit /pid == $1/ { @[probe] = count(); }";
-    let out = trace(text, calls());
-    assert_eq!(out.value("@numbers"), 19_900);
-    assert_eq!(out.value(&format!("@parents[{}]", std::process::id())), 600);
-    assert_eq!([out.value("@[kprobe:__x64_sys_getppid]"), out.value("@[kprobe:do_group_exit]")], [200, 1]);
+        k:ksys_write /pid == $1/ { @count = arg2; @step[tid] = 1; }
+        kprobe:vmlinux:ksys_write /pid == $1/ { @step[tid] *= 3; }
+        kr:ksys_write /pid == $1/ { @written[retval] = sum(@step[tid]); }
+        kr:vfs_write /pid == $1 && reg(\"sp\") != 0 && retval == 6/ { @by_register = sum(retval); }
+        k:ksys_wri*, k:do_group_exit /pid == $1/ { @[probe] = count(); }";
+    let out = trace(text, workload("untouched"));
+    let maps = ["@count", "@written[6]", "@by_register", "@[kprobe:ksys_write]", "@[kprobe:do_group_exit]"];
+    assert_eq!(maps.map(|map| out.value(map)), [6, 3, 6, 1, 1]);
 }
 
 #[test]
@@ -46,18 +46,18 @@ fn fentry_and_fexit_have_typed_arguments() {
     needs!(Fentry);
     let text = "
         fentry:vfs_write /pid == $1 && args.count == 6/ { print((probe, args.pos == 0)); }
-        kretfunc:vfs_writ* /pid == $1 && args.count == 6/ { print((func, retval, str(args.buf, 7))); }";
+        kretfunc:vfs_w*e /pid == $1 && args.count == 6/ { print((func, retval, str(args.buf, 7))); }";
     trace(text, workload("untouched")).is("(fentry:vmlinux:vfs_write, true)\n(vfs_write, 6, unseen)");
 }
 
 #[test]
 fn modules_have_probes_and_types() {
     needs!(Guest, Linux(5, 11));
-    program("modprobe").arg("dummy").run();
-    let text = "k:dummy:dummy_setup, f:dummy_setup { @[probe] = count(); }";
-    let add = program("busybox").args(["ip", "link", "add", "probed", "type", "dummy"]);
-    let out = script(text).child(add).run();
-    assert_eq!([out.value("@[kprobe:dummy:dummy_setup]"), out.value("@[fentry:dummy:dummy_setup]")], [1, 1]);
+    // The guest's root is an overlay.
+    let text = "k:overlay:ovl_open /pid == $1/ { @[probe] = true; }
+        f:ovl_open /pid == $1/ { @[probe] = sizeof(struct ovl_fs) > 0 && args.file.f_inode == args.inode; }";
+    let out = trace(text, calls());
+    out.has("@[kprobe:overlay:ovl_open]: true").has("@[fentry:overlay:ovl_open]: true");
     script("k:absent:f {}").fails("module absent in probe kprobe:absent:f is not loaded");
 }
 
@@ -65,9 +65,9 @@ fn modules_have_probes_and_types() {
 fn a_missing_kernel_function_can_be_excused() {
     needs!(Kprobes);
     script("k:vfs_raed {}").fails("Did you mean 'vfs_read'?");
-    // The kernel marks this one as never to be probed.
-    let text = "k:do_int3, k:do_group_exit /pid == $1/ { @ = count(); }";
-    script(text).arg(1).fails("kprobe:do_int3");
+    // The kernel lets nothing trace this one.
+    let text = "k:exc_int3, k:do_group_exit /pid == $1/ { @ = count(); }";
+    script(text).arg(1).fails("exc_int3");
     let out = trace(format!("config = {{ missing_probes = warn }} {text}"), calls());
     assert_eq!(out.stderr_has("Skipping").value("@"), 1);
 }
@@ -132,13 +132,24 @@ fn a_pinned_iterator_prints_to_its_reader() {
     program("cat").arg("/sys/fs/bpf/second").run().is("kthreadd|-2  |ff%");
 }
 
+/// Thirty calls that are all in progress at once: far more than a kretprobe has room for.
+fn blocked_calls(predicate: &str) -> Output {
+    let text = format!("kr:ksys_read /pid == $1 && tid != pid && retval == 1 {predicate}/ {{ @woke = count(); }}");
+    trace(text, workload("readers").arg(30))
+}
+
 #[test]
 fn a_kretprobe_sees_every_blocked_call() {
-    needs!(Guest, Fentry);
-    let sleepers = "for i in $(seq 30); do busybox usleep 2000000 & done; wait";
-    let text = "kr:hrtimer_nanosleep /comm == \"busybox\" && retval == 0/ { @woke = count(); }";
-    let out = script(text).child(program("sh").args(["-c", sleepers])).run();
-    assert_eq!(out.value("@woke"), 30);
+    needs!(Fentry);
+    assert_eq!(blocked_calls("").value("@woke"), 30);
+}
+
+#[test]
+fn missed_calls_are_reported() {
+    needs!(Guest, Kprobes, Linux(6, 7));
+    let out = blocked_calls("&& reg(\"sp\") != 0");
+    assert!(out.value("@woke") < 30);
+    out.stderr_has("Events that the kernel did not run this probe for");
 }
 
 #[test]

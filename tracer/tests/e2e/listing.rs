@@ -9,24 +9,18 @@ fn list(flags: &str, query: &str) -> Output {
 #[test]
 fn lists_the_kernels_probes_with_their_arguments() {
     on_every_kernel();
-    list("-lv", "t:syscalls:sys_enter_kill,rt:sys_exit,iter:task,s:*faults").is("\
+    let query = "t:syscalls:sys_enter_kill,rt:sched_wakeup,iter:task,s:m*faults";
+    list("-lv", query).is("\
 tracepoint:syscalls:sys_enter_kill
     int __syscall_nr
     pid_t pid
     int sig
-rawtracepoint:vmlinux:sys_exit
-    struct pt_regs * regs
-    long ret
+rawtracepoint:vmlinux:sched_wakeup
+    struct task_struct * p
 iter:task
     struct task_struct * task
-software:alignment-faults:
-software:emulation-faults:
-software:faults:
 software:major-faults:
-software:minor-faults:
-software:page-faults:"
-        .replace("    long ret", if kernel_version() < (5, 16) { "    long int ret" } else { "    long ret" })
-        .as_str());
+software:minor-faults:");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use crate::harness::*;
 
 /// Enough further probes that all go behind the raw tracepoint.
-const MANY: &str = "t:syscalls:sys_*_set* /pid == $1/ { @unused = count(); }";
+const MANY: &str = "t:syscalls:sys_*_*a* /pid == $1/ { @unused = count(); }";
 
 /// Checks a script by each route, with this kernel's features and with the oldest kernel's.
 fn every_way(text: &str, target: &Cmd, check: impl Fn(Output)) {

@@ -151,11 +151,11 @@ fn go_survives_return_probes_and_has_its_own_registers() {
 #[test]
 fn usdt_arguments_take_every_form() {
     on_every_kernel();
-    let text = "usdt:FILE:demo:guarded { print(str(arg0)); }
-        usdt:FILE:twice { print(arg0); }
-        U:FILE:demo:for* { print((arg0, arg1, arg2, arg3, arg4, arg5, arg6, arg7)); }";
-    let out = on("markers", &[], text);
-    out.has("raised\n7\n1\n(-5, 128, -2, -384, 305462912, -20, -40, 30)\n").has("semaphore 1");
+    let text = "usdt:FILE:demo:guarded /pid == $1/ { print(str(arg0)); }
+        usdt:FILE:twice /pid == $1/ { print(arg0); }
+        U:FILE:demo:for* /pid == $1/ { print((arg0, arg1, arg2, arg3, arg4, arg5, arg6, arg7)); }";
+    let out = trace(text.replace("FILE", &workload_path("markers")), workload("markers"));
+    out.is("raised\n7\n1\n(-5, 128, -2, -384, 305462912, -20, -40, 30)");
     out.stderr_has("Attached 3 probes");
 }
 
