@@ -20,6 +20,15 @@ pub use image::Kernel;
 
 /// Where a guest sees [`Guest::job_file`]s.
 pub const JOB_FOLDER: &str = "/run/job";
+const KERNEL_OPTIONS: [&str; 4] = [
+    "console=ttyS0 quiet",
+    // A kernel fault ends the guest at once.
+    "oops=panic panic=-1",
+    // On a busy machine an emulated timer ticks late, which is not a fault.
+    "no_timer_check",
+    // These are slow under emulation.
+    "cryptomgr.notests mitigations=off",
+];
 const SCRATCH_DISK_BYTES: u64 = 512 << 20;
 const CONSOLE_LINES_SHOWN: usize = 40;
 
@@ -95,7 +104,7 @@ impl Guest {
             .arg("-kernel")
             .arg(self.image.kernel())
             .arg("-append")
-            .arg("console=ttyS0 quiet oops=panic panic=-1 cryptomgr.notests mitigations=off")
+            .arg(KERNEL_OPTIONS.join(" "))
             .stdin(Stdio::null());
         qemu
     }
