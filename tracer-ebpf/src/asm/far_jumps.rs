@@ -46,3 +46,36 @@ pub(super) fn relay(code: Vec<Inst>, labels: &mut u32) -> Vec<Inst> {
     }
     relayed
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use libbpf_rs::libbpf_sys::BPF_PROG_TYPE_RAW_TRACEPOINT;
+
+    use crate::asm::{Alu, Builder, Control, Linkage};
+    use crate::load::{Loaded, run_program};
+    use crate::object::ProgramKind;
+
+    #[test]
+    fn jumps_pass_over_more_code_than_16_bits_reach() {
+        let mut b = Builder::default();
+        let entry = b.function("far", Linkage::Global, |b, [context]| {
+            let skipped = b.load_word(context.at(0));
+            let (total, entries) = (b.var(skipped), [(); 3].map(|()| b.label()));
+            for (count, label) in (1..).zip(entries) {
+                b.jump_if(skipped.equals(count), label);
+            }
+            for label in entries {
+                (0..20_000).for_each(|_| b.update(total, Alu::Add, 1));
+                b.bind(label);
+            }
+            b.ret(total);
+        });
+        let loaded = Loaded::new(b.finish().unwrap(), None).unwrap();
+        let kind = ProgramKind::new(BPF_PROG_TYPE_RAW_TRACEPOINT);
+        let program = loaded.program(entry, kind).unwrap();
+        let results = [0, 1, 2, 3].map(|skipped| run_program(program.as_fd(), skipped).unwrap());
+        assert_eq!(results, [60_000, 40_001, 20_002, 3]);
+    }
+}

@@ -15,6 +15,8 @@ use crate::object::Linked;
 /// tells. Only the pages that are written take memory.
 const LOG_BYTES: usize = 256 << 20;
 
+const SEE_THE_LOG: &str = "Run with -v to see its log";
+
 const OLDEST_KERNEL: features::Release = (5, 10);
 
 /// Why a `bpf` system call failed, where the verifier had no part. `task` follows "Cannot".
@@ -81,6 +83,7 @@ impl Loaded {
         refusal.site = linked.site_at(&self.object, insn.unwrap_or(0));
         if let Some(most) = self.shown_log.filter(|_| !log.is_empty()) {
             let tail = &log[log.ceil_char_boundary(log.len().saturating_sub(most))..];
+            refusal.remedy.take_if(|remedy| remedy == SEE_THE_LOG);
             refusal.message += &format!("\nThe verifier's log:\n{tail}");
         }
         refusal
@@ -89,6 +92,8 @@ impl Loaded {
 
 /// The last instruction that the verifier looked at, and its last words.
 fn conclusion(log: &str) -> (Option<u32>, Option<&str>) {
+    // The newest kernels follow those with pages of advice for C programmers.
+    let log = log.split("\nVerification failed:").next().unwrap_or(log);
     let number = |line: &str| line.split_once(": (")?.0.parse().ok();
     let is_statistics = |line: &&str| line.starts_with("processed ") || line.is_empty();
     let reason = log.lines().rfind(|line| !is_statistics(line));
@@ -120,7 +125,8 @@ fn interpret(reason: &str) -> EngineError {
         "unknown func",
         "invalid func",
         "cannot use helper",
-        "is not allowed",
+        "calling kernel function",
+        "helper call is not allowed",
     ]) {
         let helper = reason
             .split([' ', '#'])
@@ -141,6 +147,21 @@ fn interpret(reason: &str) -> EngineError {
         EngineError::new(format!(
             "The kernel's verifier refused the code for this: {reason}"
         ))
-        .with_remedy("Run with -v to see its log")
+        .with_remedy(SEE_THE_LOG)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::conclusion;
+
+    #[test]
+    fn the_reason_is_found_with_or_without_advice_after_it() {
+        let walk = "0: R1=ctx()\n0: (b7) r2 = 1\n1: (85) call 58\nunknown func\n";
+        let advice = "\nVerification failed: Policy\n\nSuggestion:\n  Try another.\n\n";
+        for advice in ["", advice] {
+            let log = format!("{walk}{advice}processed 2 insns\n");
+            assert_eq!(conclusion(&log), (Some(1), Some("unknown func")));
+        }
     }
 }

@@ -49,7 +49,7 @@ fn agree_with_the_evaluator() {
     check(seeds, |seed| [2, 5, 12, 40][seed as usize % 4]);
 }
 
-/// These have more branches than the verifier keeps in mind, and jumps of more than 16 bits.
+/// These are cut into pieces, since the verifier keeps only so many branches in mind.
 #[test]
 fn huge_bodies_agree_with_the_evaluator() {
     check(0..2, |_| 2500);
