@@ -114,7 +114,9 @@ fn check(kind: ValueKind, text: &str) -> Result<String, &'static str> {
         }
         ValueKind::Numbers => {
             let numbers: Option<Vec<_>> = text.split(',').map(|word| at_least(0, word)).collect();
-            Ok(numbers.ok_or("expected numbers with commas between")?.join(","))
+            Ok(numbers
+                .ok_or("expected numbers with commas between")?
+                .join(","))
         }
         ValueKind::Errno => {
             let named = (1..4096).find(|&error| sonde_syscalls::error_name(error) == Some(text));
