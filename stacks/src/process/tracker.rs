@@ -118,9 +118,11 @@ impl Tracker {
             if self.spaces[&id].retained {
                 self.remapped.push(pid);
             }
-            let successor = self.successor(id);
-            self.space(id).remapped = true;
-            id = self.begin(pid, time, successor);
+            if self.is_worth_keeping(id, time) {
+                let successor = self.successor(id);
+                self.space(id).remapped = true;
+                id = self.begin(pid, time, successor);
+            }
         }
         let (space, start) = (self.space(id), mapping.start);
         // The program itself comes first, and is the file most likely to be deleted soon.
@@ -129,6 +131,16 @@ impl Tracker {
         if urgent {
             self.code(id, start);
         }
+    }
+
+    /// Whether to keep a space as it was before some of its code is replaced. That takes a copy, and
+    /// any process can replace code as often as it likes.
+    fn is_worth_keeping(&self, id: SpaceId, now: u64) -> bool {
+        const MOST_MAPPINGS: usize = 4096;
+        const MOST_UNUSED: usize = 256;
+        let (space, history) = (&self.spaces[&id], &self.histories[&id.pid()].spaces);
+        let recent = history.len() - history.partition_point(|&(since, _)| since + GRACE < now);
+        space.mappings.len() <= MOST_MAPPINGS && (space.retained || recent < MOST_UNUSED)
     }
 
     fn successor(&self, id: SpaceId) -> Space {

@@ -59,9 +59,7 @@ impl Rule {
             .or_else(|| Self::in_go(module, instruction))
             .or_else(|| module.frame_tables().rule(instruction))
             .or_else(|| {
-                module
-                    .frame_tables()
-                    .is_start_up(instruction)
+                (is_started(module) && module.frame_tables().is_start_up(instruction))
                     .then(Self::outermost)
             })
             .or_else(|| (!is_return).then(|| arch::frame_by_instruction(code_at, address))?)
@@ -77,4 +75,13 @@ impl Rule {
             arch::sized_frame(function.frame_size(instruction)? as i64, true)
         })
     }
+}
+
+/// Whether a process can start in the module. Old linkers gave every library an entry point.
+fn is_started(module: &Module) -> bool {
+    let is_loader = module
+        .path
+        .file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(b"ld-"));
+    is_loader || module.elf.has_section(".interp") || !module.elf.has_section(".dynamic")
 }

@@ -59,8 +59,8 @@ impl FrameTables {
         }
     }
 
-    /// Whether an address is in the few instructions with which a process starts. The dynamic
-    /// loader's have no entry in its tables.
+    /// Whether an address is in the few instructions from the file's entry point. Those of the dynamic
+    /// loader have no entry in its tables.
     pub fn is_start_up(&self, address: u64) -> bool {
         const LENGTH: u64 = 80;
         self.entry_point != 0 && address.wrapping_sub(self.entry_point) < LENGTH

@@ -127,17 +127,15 @@ impl Capture {
         (address, length)
     }
 
-    /// Sends the stretch, as far as the allowance goes. The cursor is left where that was.
-    pub(super) fn send_stretch(self, cx: &mut Emitter<'_>, most_windows: u32) {
-        let step = self.routine(cx, "send_window", |cx, _| {
-            let allowance = self.get(cx, State::Allowance);
-            cx.when(allowance.equals(1), |cx| cx.ret(STOP));
-            cx.update(allowance, Alu::Sub, 1);
-            self.put(cx, State::Allowance, allowance);
-            let (address, length) = self.next_window(cx);
-            self.send_piece(cx, address, length.into());
-        });
-        self.iterate(cx, most_windows, step);
+    /// Sends the next window if the allowance goes that far, and returns from the routine.
+    pub(super) fn send_window(self, cx: &mut Emitter<'_>) {
+        let allowance = self.get(cx, State::Allowance);
+        cx.when(allowance.equals(1), |cx| cx.ret(STOP));
+        cx.update(allowance, Alu::Sub, 1);
+        self.put(cx, State::Allowance, allowance);
+        let (address, length) = self.next_window(cx);
+        self.send_piece(cx, address, length.into());
+        cx.ret(GO_ON);
     }
 
     /// Sends the start of the window.

@@ -122,7 +122,8 @@ impl Capture {
                 self.put(cx, State::Cursor, anchor);
                 self.put(cx, State::EndIsGuess, 1);
                 cx.when(anchor.differs(0), |cx| {
-                    self.send_stretch(cx, arch::KERNEL_STACK / WINDOW)
+                    let step = self.routine(cx, "send_window", |cx, _| self.send_window(cx));
+                    self.iterate(cx, arch::KERNEL_STACK / WINDOW, step);
                 });
             };
             self.send_if_new(cx, pieces, |cx| {

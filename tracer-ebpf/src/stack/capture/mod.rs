@@ -48,7 +48,7 @@ enum State {
     AlternateNamedAt,
     /// Frames in the chain of frame pointers.
     Chained,
-    /// 0 while digesting. While sending, how many more windows may go.
+    /// 0 while digesting. While sending, one more than the number of windows that may still go.
     Allowance,
 }
 

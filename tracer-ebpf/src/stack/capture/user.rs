@@ -131,18 +131,10 @@ impl Capture {
     /// from Go's system stack, or past the end of a copy.
     fn visit_stack(self, cx: &mut Emitter<'_>) -> FunctionRef {
         let (measure, follow) = (self.measure(cx), self.follow_links(cx));
-        let digest = self.digest_window(cx);
-        let send = self.routine(cx, "send_stretch", |cx, _| {
-            self.send_stretch(cx, MOST_WINDOWS)
-        });
-        let digest = self.routine(cx, "digest_stretch", |cx, _| {
-            self.iterate(cx, MOST_WINDOWS, digest);
-        });
+        let step = self.visit_window(cx);
         let visit_stretch = |cx: &mut Emitter<'_>, sp: Var| {
             call(cx, measure, sp);
-            let allowance = self.get(cx, State::Allowance);
-            let run = |routine| move |cx: &mut Emitter<'_>| _ = call(cx, routine, 0);
-            cx.either(allowance.equals(0), run(digest), run(send));
+            self.iterate(cx, MOST_WINDOWS, step);
         };
         self.routine(cx, "visit", |cx, _| {
             let sp = cx.load_word(self.head(head::SP));
@@ -236,8 +228,9 @@ impl Capture {
         cx.jump_if(word.at_least(arch::USER_END), label);
     }
 
-    /// Digests each word that may be a return address or point into the stack, with its place.
-    fn digest_window(self, cx: &mut Emitter<'_>) -> FunctionRef {
+    /// Sends the next window, or digests each word in it that may be a return address or point into
+    /// the stack, with its place.
+    fn visit_window(self, cx: &mut Emitter<'_>) -> FunctionRef {
         // The piece's head is free, and holds the window's address and length.
         let (base, length) = (self.piece().plus(8), self.piece().plus(16));
         let digest_word = self.routine(cx, "digest_word", |cx, offset| {
@@ -275,7 +268,9 @@ impl Capture {
                 call(cx, digest_word, offset);
             });
         });
-        self.routine(cx, "digest_window", |cx, _| {
+        self.routine(cx, "visit_window", |cx, _| {
+            let allowance = self.get(cx, State::Allowance);
+            cx.when(allowance.differs(0), |cx| self.send_window(cx));
             let (address, bytes) = self.next_window(cx);
             cx.store_word(base, address);
             cx.store_word(length, bytes);
