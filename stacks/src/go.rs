@@ -234,7 +234,8 @@ impl<'a> GoFunction<'a> {
 
     /// Whether a stack starts here. The scheduler's does at the last two, which drop their caller.
     pub fn is_outermost(&self) -> bool {
-        self.has_flag(FLAG_OUTERMOST)
+        // Go's own unwinder stops at a signal frame. Ours goes through.
+        (self.has_flag(FLAG_OUTERMOST) && !self.name().starts_with(b"runtime.sigtramp"))
             || matches!(
                 self.name(),
                 b"runtime.goexit" | b"runtime.mcall" | b"runtime.morestack"

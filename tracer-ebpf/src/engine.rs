@@ -35,6 +35,9 @@ pub struct Options {
     pub drained_maps: Vec<MapId>,
     /// Learns the address spaces that user stacks and symbols refer to, for whoever names them.
     pub processes: sonde_stacks::Processes,
+    /// The processes that the user named, even where the script does the filtering. With none, any
+    /// process may come to be named, and all are read ahead of need.
+    pub targets: Vec<u32>,
 }
 
 /// A script as BPF code. Making one needs no privileges.

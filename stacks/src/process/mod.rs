@@ -22,6 +22,8 @@ pub(crate) struct Code {
     /// `None` for code made at run time.
     pub file: Option<Arc<MappedFile>>,
     pub file_offset: u64,
+    /// The whole mapping.
+    pub range: std::ops::Range<u64>,
     /// `None` unless the file is an ELF file that could be opened.
     pub place: Option<Place>,
 }

@@ -368,6 +368,7 @@ fn describe(
     Code {
         file: mapping.file.clone(),
         file_offset,
+        range: mapping.start..mapping.end,
         place,
     }
 }

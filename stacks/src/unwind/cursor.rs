@@ -42,7 +42,7 @@ impl<'a, M: Memory + ?Sized> Cursor<'a, M> {
         Self {
             memory,
             values,
-            witnesses: Vec::new(),
+            witnesses: Vec::with_capacity(64),
         }
     }
 

@@ -13,9 +13,9 @@ mod tables;
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use crate::process::{Processes, SpaceId};
+use crate::process::{Code, Place, Processes, SpaceId};
 use crate::trace::{End, Location, Trace};
 pub use arch::RED_ZONE;
 use cursor::{Cursor, Stuck};
@@ -55,8 +55,10 @@ pub struct Unwound {
 
 pub struct Unwinder {
     processes: Processes,
-    /// By module, address as linked, and whether it is a return address.
-    rules: HashMap<(u64, u64, bool), Arc<Rule>>,
+    /// By the module with a bit for a return address, and the address as linked.
+    rules: HashMap<(u64, u64), Arc<Rule>>,
+    /// A few hundred rules serve a whole program.
+    distinct: HashSet<Arc<Rule>>,
     chained: Arc<Rule>,
 }
 
@@ -65,6 +67,7 @@ impl Unwinder {
         Self {
             processes,
             rules: HashMap::default(),
+            distinct: HashSet::default(),
             chained: Arc::new(arch::chained_frame()),
         }
     }
@@ -159,8 +162,9 @@ impl Unwinder {
         locations: &mut Vec<Location>,
     ) -> Result<(), Stuck> {
         let mut location = Location::at(cursor.register(arch::RETURN_ADDRESS)?);
+        let mut seen = Vec::new();
         while limit != Some(0) && locations.len() < MOST_FRAMES {
-            let rule = match self.rule(space, location) {
+            let rule = match self.rule(space, location, &mut seen) {
                 Some(rule) => rule,
                 // A call through a bad pointer, whose caller is just what the user wants to know.
                 None if !location.is_return => Arc::new(arch::sized_frame(0, false)),
@@ -192,24 +196,48 @@ impl Unwinder {
         }
     }
 
-    /// `None` if the address is not in code.
-    fn rule(&mut self, space: SpaceId, location: Location) -> Option<Arc<Rule>> {
-        let code = self
-            .processes
-            .tracker()
-            .code(space, location.instruction())?;
-        let Some(place) = code.place else {
+    /// `None` if the address is not in code. `seen` has the mappings that this stack has met so far,
+    /// each with the address at which it was met.
+    fn rule(
+        &mut self,
+        space: SpaceId,
+        location: Location,
+        seen: &mut Vec<(u64, Code)>,
+    ) -> Option<Arc<Rule>> {
+        let instruction = location.instruction();
+        let index = seen
+            .iter()
+            .rposition(|(_, code)| code.range.contains(&instruction));
+        let (met_at, code) = match index {
+            Some(index) => &seen[index],
+            None => {
+                seen.push((
+                    instruction,
+                    self.processes.tracker().code(space, instruction)?,
+                ));
+                seen.last()?
+            }
+        };
+        let Some(Place { module, address }) = &code.place else {
             return Some(self.chained.clone());
         };
         if self.rules.len() >= MOST_RULES {
             self.rules.clear();
+            self.distinct.clear();
         }
+        let address = address.wrapping_add(instruction.wrapping_sub(*met_at));
         let rule = self
             .rules
-            .entry((place.module.id, place.address, location.is_return))
+            .entry((module.id << 1 | u64::from(location.is_return), address))
             .or_insert_with(|| {
-                Rule::find(&place.module, place.address, location.is_return)
-                    .map_or_else(|| self.chained.clone(), Arc::new)
+                let Some(rule) = Rule::find(module, address, location.is_return) else {
+                    return self.chained.clone();
+                };
+                self.distinct.get(&rule).cloned().unwrap_or_else(|| {
+                    let rule = Arc::new(rule);
+                    self.distinct.insert(rule.clone());
+                    rule
+                })
             });
         Some(rule.clone())
     }

@@ -1,20 +1,20 @@
 //! How to get from a function's registers to its caller's.
 
 use super::arch::{self, RETURN_ADDRESS};
-use crate::file::Bytes;
+
 use crate::module::Module;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Address {
     Register(usize, i64),
     /// Relative to [`Rule::frame`].
     Frame(i64),
     /// A DWARF expression.
-    Computed(Bytes),
+    Computed(Box<[u8]>),
 }
 
 /// Where the caller's value of a register is.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Saved {
     Nowhere,
     At(Address),
@@ -22,7 +22,7 @@ pub enum Saved {
     InRegister(usize),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Rule {
     /// The caller's stack pointer, unless `saved` has that.
     pub frame: Address,

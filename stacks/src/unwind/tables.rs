@@ -21,6 +21,14 @@ type Slice<'a> = EndianSlice<'a, LittleEndian>;
 /// Each function's address and the offset of its entry, by address.
 type Index = Vec<(u64, usize)>;
 
+/// The library's default allows for hundreds of registers, and allocates.
+struct Rows;
+
+impl gimli::UnwindContextStorage<usize> for Rows {
+    type Rules = [(gimli::Register, RegisterRule<usize>); 2 * REGISTER_COUNT];
+    type Stack = [gimli::UnwindTableRow<usize, Self>; 4];
+}
+
 #[derive(Debug)]
 pub struct FrameTables {
     elf: Elf,
@@ -130,14 +138,14 @@ impl FrameTables {
         {
             return None;
         }
-        let mut context = UnwindContext::new();
+        let mut context = UnwindContext::<usize, Rows>::new_in();
         let row = entry
             .unwind_info_for_address(section, &self.bases, &mut context, address)
             .ok()?;
         let computed = |code: &UnwindExpression<usize>| {
-            bytes
-                .slice(code.offset as u64, code.length as u64)
-                .map(Address::Computed)
+            const LONGEST: usize = 256;
+            let code = bytes.get(code.offset..)?.get(..code.length)?;
+            (code.len() <= LONGEST).then(|| Address::Computed(code.into()))
         };
         let frame = match row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => {

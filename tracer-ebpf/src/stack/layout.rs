@@ -37,7 +37,7 @@ pub mod head {
     /// The address space's token; for the kernel, the place in the script.
     pub const OWNER: u32 = 3;
     pub const IP: u32 = 4;
-    /// The limit on frames, or [`UNLIMITED`]; above it, for the kernel, [`super::Unseen`].
+    /// The limit on frames, or [`UNLIMITED`]; above it, [`super::Unseen`] for the kernel, and [`TIMED`].
     pub const SHAPE: u32 = 5;
     /// What a pattern's offsets count from. 0 if this stack cannot have a pattern.
     pub const SP: u32 = 6;
@@ -45,6 +45,8 @@ pub mod head {
     pub const WORDS: u32 = 8;
 
     pub const UNLIMITED: u32 = u32::MAX;
+    /// A timer took the sample. Those come slowly and seldom repeat, so they are handled in batches.
+    pub const TIMED: u64 = 1 << 40;
 }
 
 /// Which of a kernel stack's innermost frames lie below the point from which we can see it. They
@@ -121,13 +123,14 @@ impl Cache {
     /// A key may be in any of this many adjacent slots.
     pub const WAYS: u32 = 4;
 
+    /// The arguments say which stacks probes other than timers take.
     pub fn new(user_stacks: bool, kernel_stacks: bool) -> Self {
         // Until Linux 5.13, an array's value must be under 4 MiB.
         let nodes = match (user_stacks, kernel_stacks) {
             (true, _) if features::release() >= (5, 13) => 512 << 10,
             (true, _) => 256 << 10,
             (false, true) => 128 << 10,
-            (false, false) => 64,
+            (false, false) => 32 << 10,
         };
         Self {
             edges: nodes / 4,

@@ -121,7 +121,12 @@ impl Learner {
             memory,
             sample.limit(),
         );
+        let known = self.by_stack.len();
         let id = self.define(sample, &unwound.trace);
+        if sample.word(head::SHAPE) & head::TIMED != 0 && self.by_stack.len() > known {
+            // It may well never come again.
+            return;
+        }
         let check = |witness| user_check(witness, sample.word(head::SP));
         if let Some(checks) = unwound
             .witnesses

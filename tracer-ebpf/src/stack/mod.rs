@@ -22,15 +22,18 @@ mod patterns;
 mod reader;
 mod shared;
 
+use foldhash::HashSet;
 use libbpf_rs::libbpf_sys as sys;
 
 use sonde_dsl::ir::{self, Cause, Data, Input, Op, Program, Shape};
 
+use sonde_dsl::probe::ProbeKind;
 use sonde_stacks::Processes;
 
 use crate::Options;
 use crate::asm::{Control, Operand};
 use crate::codegen::{Buffer, Emitter};
+use crate::events::usable_cpus;
 use crate::object::{MapRef, MapSpec, Object};
 use capture::Capture;
 use layout::Cache;
@@ -53,17 +56,22 @@ struct Plan {
     watches_processes: bool,
     /// Ids must hold their stacks' lengths.
     measures: bool,
+    /// Some samples do not wake the reader.
+    has_timers: bool,
 }
 
 impl Stacks {
     pub fn plan(program: &Program, options: &Options, object: &mut Object) -> Self {
-        let (mut user, mut kernel, mut spaces, mut measures) = (false, false, false, false);
-        for body in program.probes.iter().map(|probe| &probe.body) {
+        // Whether the stack is a user's, and whether a timer takes it.
+        let mut taken = HashSet::default();
+        let (mut spaces, mut measures) = (false, false);
+        for probe in &program.probes {
+            let body = &probe.body;
             ir::walk(&body.code, &mut |inst| match inst.op {
-                Op::Stack { dst } => match body.bufs[dst.index()] {
-                    Shape::Stack { user: true, .. } => user = true,
-                    _ => kernel = true,
-                },
+                Op::Stack { dst } => {
+                    let user = matches!(body.bufs[dst.index()], Shape::Stack { user: true, .. });
+                    taken.insert((user, is_timed(probe)));
+                }
                 Op::Input {
                     input: Input::AddressSpace,
                     ..
@@ -77,14 +85,15 @@ impl Stacks {
                 _ => {}
             });
         }
-        let plan = (user || kernel || spaces).then(|| {
-            let cache = Cache::new(user, kernel);
-            let ring_bytes = if user {
-                8 << 20
-            } else if kernel {
-                1 << 20
-            } else {
-                64 << 10
+        let user = taken.iter().any(|&(user, _)| user);
+        let plan = (spaces || !taken.is_empty()).then(|| {
+            let [frequent_user, frequent_kernel] =
+                [true, false].map(|user| taken.contains(&(user, false)));
+            let cache = Cache::new(frequent_user, frequent_kernel);
+            let ring_bytes = match user {
+                true if frequent_user || usable_cpus() > 4 => 8 << 20,
+                true => 2 << 20,
+                false => 1 << 20,
             };
             let array = MapSpec::array("stack_cache", 8 * cache.words(), 1);
             Plan {
@@ -100,9 +109,10 @@ impl Stacks {
                 ring_bytes,
                 watches_processes: user || spaces,
                 measures,
+                has_timers: taken.iter().any(|&(_, timed)| timed),
             }
         });
-        let targets = options.pid.into_iter().chain(options.child).collect();
+        let targets = options.targets.clone();
         Self {
             plan,
             processes: options.processes.clone(),
@@ -137,4 +147,11 @@ impl Stacks {
     pub fn address_space(&self, cx: &mut Emitter<'_>) -> Operand {
         capture::announced_space(cx, self.planned()).into()
     }
+}
+
+fn is_timed(probe: &ir::Probe) -> bool {
+    probe
+        .points
+        .first()
+        .is_some_and(|point| point.kind == ProbeKind::Profile)
 }

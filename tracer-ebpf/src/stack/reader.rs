@@ -22,6 +22,9 @@ use crate::load::Loaded;
 /// thousands of mappings a second do not each cost a context switch.
 const REPORT_PAUSE: Duration = Duration::from_millis(1);
 
+/// The longest that a timer's sample waits. A process's exit ends the wait too.
+const BATCH_TIME: Duration = Duration::from_millis(100);
+
 struct Inbox {
     map: OwnedFd,
     ring: Ring,
@@ -72,6 +75,7 @@ impl Running {
             stop: Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?),
             reports,
             unread,
+            longest_sleep: plan.has_timers.then_some(BATCH_TIME),
             processes: processes.clone(),
         };
         let inbox = Arc::new(Mutex::new(Inbox {
@@ -157,6 +161,7 @@ struct Waiter {
     /// Processes that were running before we were. Each is read in a spare moment, since one that
     /// exits just after an event cannot be read then.
     unread: Vec<u32>,
+    longest_sleep: Option<Duration>,
     processes: Processes,
 }
 
@@ -175,7 +180,7 @@ impl Waiter {
             let timeout = if busy {
                 Some(REPORT_PAUSE / 10)
             } else {
-                paused.then_some(REPORT_PAUSE)
+                paused.then_some(REPORT_PAUSE).or(self.longest_sleep)
             };
             let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
             let watched = if paused { FIRST_REPORT } else { waits.len() };

@@ -145,6 +145,7 @@ fn execute(
             .filter_map(|(id, map)| sink.drains(map).then_some(id))
             .collect(),
         processes: settings.processes.clone(),
+        targets: settings.pid.into_iter().chain(target.child_pid()).collect(),
     };
     let compiled = Compiled::new(program, sources, &options)?;
     if settings.show_instructions {

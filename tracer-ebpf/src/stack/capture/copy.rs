@@ -12,6 +12,8 @@ pub const MOST_WINDOWS: u32 = 512;
 /// When the ring is half full, a stack gets this many windows, so that many are cut rather than
 /// most lost.
 const WINDOWS_UNDER_PRESSURE: u32 = 8;
+/// Timers' samples wake the reader once this much is waiting.
+const BATCH_BYTES: u32 = 384 << 10;
 
 impl Capture {
     pub(super) fn start_digest(self, cx: &mut Emitter<'_>) {
@@ -84,11 +86,21 @@ impl Capture {
         cx.store_word(self.head(head::TIME), time);
         let tag = record_tag(cx, if self.user { kind::USER } else { kind::KERNEL });
         cx.store_word(self.head(head::KIND), tag);
+        let waiting = cx.call(Helper::RingQuery, (self.plan.ring, sys::BPF_RB_AVAIL_DATA));
+        let (wake, shape) = (
+            cx.var(sys::BPF_RB_FORCE_WAKEUP),
+            cx.load_word(self.head(head::SHAPE)),
+        );
+        cx.when(shape.at_least(head::TIMED), |cx| {
+            cx.when(waiting.below(BATCH_BYTES), |cx| {
+                cx.set(wake, sys::BPF_RB_NO_WAKEUP)
+            });
+        });
         let body = body_bytes(cx);
         let size = cx.add(body, 8 * head::WORDS);
         let status = cx.call(
             Helper::RingOutput,
-            (self.plan.ring, self.head(0), size, sys::BPF_RB_FORCE_WAKEUP),
+            (self.plan.ring, self.head(0), size, wake),
         );
         cx.jump_if(status.differs(0), failed);
         let (mark, slot) = sent_slot(cx);

@@ -12,7 +12,7 @@ use crate::stack::arch;
 use crate::stack::layout::{KERNEL_FRAMES, Unseen, WINDOW, head};
 
 impl Capture {
-    pub(super) fn take_kernel(self, cx: &mut Emitter<'_>, limit: u32) {
+    pub(super) fn take_kernel(self, cx: &mut Emitter<'_>, shape: u64) {
         let kind = cx.program.probes[cx.probe().index()]
             .points
             .first()
@@ -31,7 +31,7 @@ impl Capture {
         cx.store_word(self.head(head::OWNER), owner);
         cx.store_word(
             self.head(head::SHAPE),
-            (unseen.unwrap_or(Unseen::Nothing) as u64) << 32 | u64::from(limit),
+            (unseen.unwrap_or(Unseen::Nothing) as u64) << 32 | shape,
         );
         cx.store_word(self.head(head::IP), 0);
         cx.store_word(self.head(head::SP), 0);
@@ -47,7 +47,12 @@ impl Capture {
             }
             let bytes = cx.call(
                 Helper::Stack,
-                (context, self.body(0), 8 * limit.min(KERNEL_FRAMES), 0),
+                (
+                    context,
+                    self.body(0),
+                    8 * (shape as u32).min(KERNEL_FRAMES),
+                    0,
+                ),
             );
             let unknown = self.unknown_kernel(cx);
             call(cx, unknown, bytes);

@@ -83,10 +83,12 @@ impl Capture {
     /// The id of the current stack.
     pub fn take(self, cx: &mut Emitter<'_>, limit: Option<u32>) -> Var {
         let limit = limit.unwrap_or(head::UNLIMITED);
+        let timed = super::is_timed(&cx.program.probes[cx.probe().index()]);
+        let shape = u64::from(limit) | if timed { head::TIMED } else { 0 };
         if self.user {
-            self.take_user(cx, limit)
+            self.take_user(cx, shape)
         } else {
-            self.take_kernel(cx, limit)
+            self.take_kernel(cx, shape)
         }
         cx.load_word(self.head(head::ID))
     }

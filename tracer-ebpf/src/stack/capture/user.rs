@@ -28,9 +28,9 @@ const LINKS: u32 = 64;
 const LINK_BYTES: u32 = 24;
 
 impl Capture {
-    pub(super) fn take_user(self, cx: &mut Emitter<'_>, limit: u32) {
-        let take = self.routine(cx, "take", |cx, limit| {
-            cx.store_word(self.head(head::SHAPE), limit);
+    pub(super) fn take_user(self, cx: &mut Emitter<'_>, shape: u64) {
+        cx.store_word(self.head(head::SHAPE), shape);
+        let take = self.routine(cx, "take", |cx, _| {
             cx.store_word(self.head(head::ID), 0);
             let task = Pointer::current_task(cx);
             // Kernel threads and exiting ones have no memory, and io_uring's workers no registers.
@@ -66,7 +66,7 @@ impl Capture {
             });
             cx.ret(STOP);
         });
-        let (outcome, unknown) = (call(cx, take, limit), self.unknown_user(cx));
+        let (outcome, unknown) = (call(cx, take, 0), self.unknown_user(cx));
         cx.when(outcome.differs(0), |cx| {
             call(cx, unknown, 0);
         });
@@ -81,7 +81,7 @@ impl Capture {
             // Until user space has unwound it, frame pointers give the only measure of a stack.
             let (frames, limit) = (
                 self.get(cx, State::Chained),
-                cx.load_word(self.head(head::SHAPE)),
+                cx.load(self.head(head::SHAPE), Int::U32),
             );
             cx.when(frames.above(limit), |cx| cx.set(frames, limit));
             self.finish_digest(cx, frames);
