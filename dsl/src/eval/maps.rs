@@ -125,7 +125,8 @@ impl Table {
     pub fn rows(&mut self, after: AfterRead) -> Vec<Row> {
         let entries = self.entries.iter();
         let rows = entries.map(|(key, entry)| Row {
-            key: key.to_vec(),
+            // Whole words: the byte that stands for no key is left out.
+            key: key[..key.len() / 8 * 8].to_vec(),
             cell: entry.value.cell(),
         });
         let rows = rows.collect();

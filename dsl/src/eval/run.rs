@@ -204,6 +204,10 @@ impl<W: World> Run<'_, W> {
         self.key.clear();
         self.scratch.clear();
         frame.encode(key, &table.key_shapes, self.key);
+        if key.is_empty() {
+            // An empty slice points at unmapped memory, where glibc's AVX-512 memcmp is very slow.
+            self.key.push(0);
+        }
         match *op {
             Op::MapGet { ref value, found, .. } => {
                 let present = table.get(self.key, self.scratch);
