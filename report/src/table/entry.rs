@@ -7,7 +7,7 @@ use sonde_dsl::record::Record;
 use sonde_dsl::types::Type;
 
 use super::Statistics;
-use crate::profile::rows::name_frames;
+use crate::profile::rows::{NamedFrame, name_frames};
 use crate::script::{Notation, Values, for_terminal};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,20 +38,21 @@ impl Datum {
                 Datum::Number(ty.as_int().map_or(0, |int| int.number(word)))
             }
             Type::Buffer(_) => Datum::Words(record.bytes().into()),
-            Type::Stack(stack) => {
-                let frames = name_frames(values, stack.user, record.bytes()).into_iter();
-                let name = |frame: crate::profile::rows::NamedFrame| match frame.offset {
-                    Some(offset) => format!("{}+{offset:#x}", frame.name),
-                    None => frame.name,
-                };
-                Datum::Stack(frames.map(name).collect())
-            }
+            Type::Stack(stack) => Datum::of_frames(name_frames(values, stack.user, record.bytes())),
             _ => {
                 let mut text = Vec::new();
                 values.write(&mut text, ty, record, Notation::Raw);
                 Datum::Text(text)
             }
         }
+    }
+
+    pub fn of_frames(frames: Vec<NamedFrame>) -> Datum {
+        let name = |frame: NamedFrame| match frame.offset {
+            Some(offset) => format!("{}+{offset:#x}", frame.name),
+            None => frame.name,
+        };
+        Datum::Stack(frames.into_iter().map(name).collect())
     }
 
     pub fn words(&self) -> impl Iterator<Item = &[u8]> {
@@ -136,8 +137,9 @@ impl Entry {
         Some((squares / count - (total / count).powi(2)).max(0.0).sqrt() as i128)
     }
 
-    /// The entry's stacks, side by side if it has several, each under its field's name.
-    pub fn write_stacks(&self, out: &mut Vec<u8>) {
+    /// The entry's stacks, side by side if it has several, each under its field's name. `skip`
+    /// leaves out frames that a column has shown.
+    pub fn write_stacks(&self, out: &mut Vec<u8>, skip: usize) {
         let stacks = self.fields.iter().filter_map(|(name, datum)| match datum {
             Datum::Stack(frames) => Some((name, frames)),
             _ => None,
@@ -150,6 +152,7 @@ impl Entry {
                 .chain(
                     frames
                         .iter()
+                        .skip(skip)
                         .map(|frame| Datum::Text(frame.clone().into()).text()),
                 )
                 .collect()

@@ -99,6 +99,13 @@ impl Statistics {
             (Statistics::Mean { count, .. }, "count") => Some((*count).into()),
             (Statistics::Mean { count, total }, "average") => total.checked_div((*count).into()),
             (Statistics::Ranges(ranges), "" | "count") => Some(ranges.values().sum::<u64>().into()),
+            // To within the width of the buckets.
+            (Statistics::Ranges(ranges), "total") => Some(
+                ranges
+                    .iter()
+                    .map(|((low, high), &count)| (low + high) / 2 * i128::from(count))
+                    .sum(),
+            ),
             (Statistics::Ranges(ranges), _) => {
                 let percent: i128 = statistic.strip_prefix('p')?.parse().ok()?;
                 let mut left = (self.get("count")? * percent + 99) / 100;
@@ -138,13 +145,22 @@ fn range(index: u32, bits: u32) -> (i128, i128) {
 pub struct Joined(BTreeMap<Vec<(Arc<str>, Datum)>, Vec<(String, Statistics)>>);
 
 impl Joined {
-    pub fn add(&mut self, map: &Map, rows: Vec<Row>, values: &mut Values) {
+    /// `adjust` can change each field of a key first.
+    pub fn add(
+        &mut self,
+        map: &Map,
+        rows: Vec<Row>,
+        values: &mut Values,
+        adjust: impl Fn(&mut Datum),
+    ) {
         for Row { key, cell } in rows {
             let fields = map
                 .key
                 .as_ref()
                 .map(|ty| Entry::read(ty, Record(&key), values).fields);
-            let known = self.0.entry(fields.unwrap_or_default()).or_default();
+            let mut fields = fields.unwrap_or_default();
+            fields.iter_mut().for_each(|(_, datum)| adjust(datum));
+            let known = self.0.entry(fields).or_default();
             let statistics = Statistics::read(&map.value, cell);
             match known.iter_mut().find(|(name, _)| *name == map.name) {
                 Some((_, own)) => own.merge(statistics, &map.value),

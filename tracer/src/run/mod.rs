@@ -24,6 +24,7 @@ use sonde_report::script::{Output, Printer, Values};
 
 pub use self::destination::{open, print, status_after, write_file};
 use self::session::Session;
+pub use self::session::probes_of;
 pub use self::settings::{Buffering, Goal, PrintEverything, Settings, Sink};
 pub use self::target::Target;
 use crate::directory::Directory;

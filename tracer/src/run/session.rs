@@ -53,7 +53,7 @@ fn probes(program: &Program, wanted: impl Fn(&Probe) -> bool) -> impl Iterator<I
     numbered.filter_map(move |(id, probe)| wanted(probe).then_some(id))
 }
 
-pub(super) fn probes_of(program: &Program, kind: ProbeKind) -> impl Iterator<Item = ProbeId> {
+pub fn probes_of(program: &Program, kind: ProbeKind) -> impl Iterator<Item = ProbeId> {
     probes(program, move |probe| {
         probe.points.iter().any(|point| point.kind == kind)
     })

@@ -16,7 +16,7 @@ use sonde_stacks::{Processes, Unwinder};
 
 use super::stacks::map_named;
 
-/// By thread id, its pid and frame pointer. `probes/tools/lib/waits.bt` fills it.
+/// By thread id, its pid and frame pointer. `probes/tools/lib/sleepers.bt` fills it.
 const MAP: &str = "@asleep";
 
 /// By thread id.
@@ -84,9 +84,26 @@ impl Asleep {
         Ok(Self(unwound.collect()))
     }
 
+    pub fn threads(&self) -> impl Iterator<Item = u64> {
+        self.0.keys().copied()
+    }
+
+    /// The first word of a user stack.
+    pub fn address_space(&self, tid: u64) -> Option<u64> {
+        Some(Record(self.0.get(&tid)?.user.as_ref()?).word())
+    }
+
+    pub fn user_frames(&self, tid: u64, values: &mut Values) -> Vec<NamedFrame> {
+        match self.0.get(&tid).and_then(|known| known.user.as_ref()) {
+            Some(leaf) => name_frames(values, true, leaf),
+            None => Vec::from_iter(StackEnd::Lost.mark().map(NamedFrame::marker)),
+        }
+    }
+
     /// Gives its stacks to a row that has none.
     pub fn fill_in(&self, row: &mut StackRow, values: &mut Values) {
-        let Some(known) = row.number("tid").and_then(|tid| self.0.get(&tid)) else {
+        let Some((&tid, known)) = row.number("tid").and_then(|tid| self.0.get_key_value(&tid))
+        else {
             return;
         };
         let mut stacks = Vec::from_iter(row.fields.iter_mut().filter_map(
@@ -99,10 +116,9 @@ impl Asleep {
         ));
         if stacks.iter().all(|(_, frames)| frames.is_empty()) {
             for (user, frames) in &mut stacks {
-                **frames = match &known.user {
-                    _ if !*user => kernel_frames(&known.kernel),
-                    Some(leaf) => name_frames(values, true, leaf),
-                    None => Vec::from_iter(StackEnd::Lost.mark().map(NamedFrame::marker)),
+                **frames = match user {
+                    true => self.user_frames(tid, values),
+                    false => kernel_frames(&known.kernel),
                 };
             }
         }

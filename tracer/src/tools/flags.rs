@@ -118,6 +118,12 @@ fn check(kind: ValueKind, text: &str) -> Result<String, &'static str> {
                 .ok_or("expected numbers with commas between")?
                 .join(","))
         }
+        ValueKind::Address => {
+            let address = u64::from_str_radix(text.trim_start_matches("0x"), 16);
+            address
+                .map(|address| address.to_string())
+                .map_err(|_| "expected an address in hexadecimal")
+        }
         ValueKind::Errno => {
             let named = (1..4096).find(|&error| sonde_syscalls::error_name(error) == Some(text));
             named

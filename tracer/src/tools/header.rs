@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-const KEYS: [&str; 20] = [
+const KEYS: [&str; 21] = [
     "argument",
     "banner",
     "column",
@@ -11,6 +11,7 @@ const KEYS: [&str; 20] = [
     "exclusive",
     "flag",
     "footer",
+    "frames",
     "histogram",
     "label",
     "match",
@@ -112,6 +113,8 @@ pub enum ValueKind {
     Count,
     /// Process or thread ids, with commas between.
     Ids,
+    /// In hexadecimal.
+    Address,
     /// Whole numbers, with commas between.
     Numbers,
     Text,
@@ -160,6 +163,7 @@ impl Parameter {
                     "errno" => ValueKind::Errno,
                     words if words.contains(',') => ValueKind::Choice(words),
                     "numbers" => ValueKind::Numbers,
+                    "address" => ValueKind::Address,
                     "ids" => ValueKind::Ids,
                     "text" => ValueKind::Text,
                     "probe" => ValueKind::Probe,

@@ -1,6 +1,8 @@
 //! A tool with its flags: the script that they make, and the run of it.
 
 use anyhow::{Context, Result, anyhow, ensure};
+use sonde_dsl::host::Host;
+use sonde_dsl::probe::ProbeKind;
 use sonde_dsl::source::Source;
 use sonde_report::profile::rows::expand;
 use sonde_report::profile::{Profile, printable};
@@ -42,22 +44,37 @@ impl Invocation {
 
     /// The values of a header key that apply with these flags.
     pub fn entries(&self, key: &'static str) -> impl Iterator<Item = &'static str> {
-        self.header.values(key, |flag| self.flags.is_set(flag))
+        self.header.values(key, |flag| match flag {
+            "kprobes" => self
+                .settings()
+                .machine(&run::Target::Everything)
+                .supports(ProbeKind::Kprobe),
+            _ => self.flags.is_set(flag),
+        })
     }
 
     /// What `{name}` stands for in the header's texts.
     pub fn describe(&self, name: &str) -> String {
         let flags = &self.flags;
         let text = match (name, flags.text("duration")) {
+            _ if let Some(text) = flags.text(name) => text,
             ("target", _) => &self.target.name,
             ("stacks", _) if flags.is_set("user-stacks-only") => "user",
             ("stacks", _) if flags.is_set("kernel-stacks-only") => "kernel",
             ("stacks", _) => "user + kernel",
             ("until", Some(seconds)) => &format!(" for {seconds} secs."),
             ("until", None) => "... Hit Ctrl-C to end.",
-            _ => flags.text(name).unwrap_or_default(),
+            _ => "",
         };
         printable(text).into()
+    }
+
+    fn probes_user_code(&self) -> bool {
+        let uses_pthread = self
+            .header
+            .all("use")
+            .any(|libraries| libraries.contains("pthread"));
+        self.flags.pattern.is_some() || self.tool.text.contains("\nuprobe:") || uses_pthread
     }
 
     fn settings(&self) -> Settings {
@@ -70,7 +87,7 @@ impl Invocation {
             command: self.flags.command.clone(),
             duration: self.flags.seconds("duration"),
             // Probes in a process's own code are best set in that process alone.
-            script_picks_processes: pid.is_none() || self.flags.pattern.is_none(),
+            script_picks_processes: pid.is_none() || !self.probes_user_code(),
             processes: self.processes.clone(),
             ..Settings::default()
         }

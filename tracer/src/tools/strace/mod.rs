@@ -17,7 +17,8 @@ use sonde_dsl::types::Type;
 use sonde_report::script::{Printer, Values};
 use sonde_syscalls::{Call, Moment, Tally};
 
-use self::memory::{Blocked, Copies, Key};
+pub use self::memory::Blocked;
+use self::memory::{Copies, Key};
 pub use self::table::Table;
 use self::text::{Prefix, Traced, Writer};
 use super::flags::Flags;

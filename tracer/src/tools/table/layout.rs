@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Context, Result, anyhow, bail};
 use regex_lite::Regex;
 use sonde_report::profile::rows::expand;
-use sonde_report::table::{Column, Entry, Style, write_histogram};
+use sonde_report::table::{Column, Datum, Entry, Style, write_histogram};
 
 use crate::tools::invocation::Invocation;
 
@@ -16,6 +16,8 @@ pub struct Layout<'a> {
     filters: Vec<(&'static str, Regex)>,
     /// A map, and the name of its unit.
     histogram: Option<(String, String)>,
+    /// How many frames of a stack to keep, after those at its top that match.
+    frames: Option<(usize, Regex)>,
     /// Present if the tool prints maps.
     pub summary: Option<Summary>,
     is_json: bool,
@@ -31,6 +33,8 @@ pub struct Summary {
     /// Each summary includes the ones before it.
     pub is_cumulative: bool,
     pub clears_screen: bool,
+    /// The rows are the cycles among locks.
+    pub finds_cycles: bool,
 }
 
 impl<'a> Layout<'a> {
@@ -62,11 +66,16 @@ impl<'a> Layout<'a> {
                 ));
             }
         }
+        let frames = filled("frames").next().map(|line| -> Result<_> {
+            let (depth, skipped) = line.split_once(' ').context("bad 'frames' entry")?;
+            Ok((depth.parse()?, Regex::new(skipped)?))
+        });
         let words: Vec<_> = filled("summary").collect();
         Ok(Self {
             invocation,
             columns: filled("column").map(column).collect::<Result<_>>()?,
             filters,
+            frames: frames.transpose()?,
             histogram: filled("histogram").find_map(|line| {
                 line.split_once(' ')
                     .map(|(map, unit)| (map.into(), unit.into()))
@@ -85,6 +94,18 @@ impl<'a> Layout<'a> {
                 .is_some_and(|datum| pattern.is_match(&datum.text()))
         };
         self.filters.iter().all(matches)
+    }
+
+    pub fn trim(&self, datum: &mut Datum) {
+        if let (Datum::Stack(frames), Some((depth, skipped))) = (datum, &self.frames) {
+            frames.drain(
+                ..frames
+                    .iter()
+                    .take_while(|frame| skipped.is_match(frame))
+                    .count(),
+            );
+            frames.truncate(*depth);
+        }
     }
 
     /// Text for a person, which JSON leaves out.
@@ -137,20 +158,14 @@ impl<'a> Layout<'a> {
         }
         Column::write_row(&self.columns, entry, out);
         self.write_line(out, "label", entry);
-        if !self.columns.iter().any(|column| {
-            matches!(
-                entry.get(&column.source),
-                Some(sonde_report::table::Datum::Stack(_))
-            )
-        }) {
-            entry.write_stacks(out);
-        }
+        let is_stack = |column: &Column| matches!(entry.get(&column.source), Some(Datum::Stack(_)));
+        entry.write_stacks(out, self.columns.iter().any(is_stack).into());
         if let Some((statistics, unit)) = histogram {
             write_histogram(out, unit, statistics);
         }
         for detail in &entry.details {
             self.write_line(out, "detail", detail);
-            detail.write_stacks(out);
+            detail.write_stacks(out, 0);
         }
         self.write_line(out, "tail", entry);
     }
@@ -168,6 +183,7 @@ impl Summary {
                 ("sort", source) => summary.sort = Some(source.into()),
                 ("top", count) => summary.top = count.parse().ok().filter(|&count| count > 0),
                 ("cumulative", "") => summary.is_cumulative = true,
+                ("cycles", "") => summary.finds_cycles = true,
                 ("screen", "") => summary.clears_screen = true,
                 _ => bail!("unknown word in 'summary: {words}'"),
             }

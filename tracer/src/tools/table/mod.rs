@@ -1,5 +1,6 @@
 //! The output of a tool that prints a record for each event, or summarises maps.
 
+mod cycles;
 mod layout;
 
 use std::io::IsTerminal;
@@ -9,19 +10,23 @@ use std::time::Duration;
 use anyhow::Result;
 use foldhash::HashMap;
 use sonde_dsl::engine::{Engine, Row};
-use sonde_dsl::ir::{AfterRead, Map, MapId, ProbeId};
+use sonde_dsl::ir::{AfterRead, Map, MapId, Program};
 use sonde_dsl::probe::ProbeKind;
 use sonde_dsl::record::Record;
 use sonde_dsl::types::Type;
 use sonde_report::script::{Printer, Values};
 use sonde_report::table::{Datum, Entry, Joined};
 
+use self::cycles::Graph;
 use self::layout::Layout;
+use super::asleep::Asleep;
 use super::invocation::Invocation;
-use crate::run::Sink;
+use super::stacks::map_named;
+use crate::run::{Sink, probes_of};
 
 /// A record with this field is the start of the next record's buffer, from the same `tid`.
 const CONTINUED: &str = "continued";
+const DEADLOCK_PERIOD: Duration = Duration::from_millis(500);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 pub struct Table<'a> {
@@ -32,6 +37,7 @@ pub struct Table<'a> {
     unfinished: HashMap<i128, Vec<u8>>,
     rows: Joined,
     details: Joined,
+    cycles: Vec<Entry>,
     summaries_left: Option<u64>,
 }
 
@@ -49,7 +55,24 @@ impl<'a> Table<'a> {
             unfinished: HashMap::default(),
             rows: Joined::default(),
             details: Joined::default(),
+            cycles: Vec::new(),
         })
+    }
+
+    fn finds_cycles(&self) -> bool {
+        self.layout
+            .summary
+            .as_ref()
+            .is_some_and(|summary| summary.finds_cycles)
+    }
+
+    fn deadlocks(&self, engine: &mut dyn Engine, values: &mut Values) -> Result<Vec<Entry>> {
+        if let Some((sleepers, _)) = map_named(values.program, "@asleep") {
+            engine.read_map(sleepers, AfterRead::Clear)?;
+        }
+        fire(engine, values.program, ProbeKind::Iterator)?;
+        let asleep = Asleep::look(engine, values.program, &self.invocation.processes)?;
+        Ok(Graph::of_sleepers(&asleep, values).cycles("Deadlock"))
     }
 
     fn hand_over(&mut self, printer: &mut Printer) {
@@ -82,6 +105,7 @@ impl<'a> Table<'a> {
             return;
         };
         let mut entries = std::mem::take(&mut self.rows).sorted(summary.sort.as_deref());
+        entries.append(&mut self.cycles);
         entries.retain(|entry| self.layout.accepts(entry));
         entries.truncate(summary.top.unwrap_or(usize::MAX));
         if let Some((map, most)) = &summary.details {
@@ -140,6 +164,9 @@ impl Sink for Table<'_> {
     }
 
     fn period(&self) -> Option<Duration> {
+        if self.finds_cycles() {
+            return Some(DEADLOCK_PERIOD);
+        }
         self.invocation
             .flags
             .seconds("interval")
@@ -148,16 +175,19 @@ impl Sink for Table<'_> {
 
     fn tick(&mut self, engine: &mut dyn Engine, values: &mut Values) -> Result<ControlFlow<()>> {
         let program = values.program;
-        // A tool works out its summary in a `self:signal` probe, if it has to.
-        for (id, probe) in (0..).map(ProbeId).zip(&program.probes) {
-            if probe
-                .points
-                .iter()
-                .any(|point| point.kind == ProbeKind::Signal)
-            {
-                engine.fire(id, 1)?;
+        if self.finds_cycles() {
+            // A thread can wake while the others are looked at, but not out of a real deadlock.
+            if !self.deadlocks(engine, values)?.is_empty() {
+                self.cycles = self.deadlocks(engine, values)?;
             }
+            return Ok(if self.cycles.is_empty() {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            });
         }
+        // A tool works out its summary in a `self:signal` probe, if it has to.
+        fire(engine, program, ProbeKind::Signal)?;
         for (id, map) in (0..).map(MapId).zip(&program.maps) {
             if self
                 .layout
@@ -201,8 +231,18 @@ impl Sink for Table<'_> {
 
     fn map(&mut self, map: &Map, rows: Vec<Row>, values: &mut Values) -> Result<()> {
         match &self.layout.summary {
-            Some(summary) if summary.is_detail(&map.name) => self.details.add(map, rows, values),
-            Some(summary) if summary.reads(&map.name) => self.rows.add(map, rows, values),
+            Some(summary) if summary.is_detail(&map.name) => {
+                self.details
+                    .add(map, rows, values, |datum| self.layout.trim(datum))
+            }
+            Some(summary) if summary.reads(&map.name) => {
+                self.rows
+                    .add(map, rows, values, |datum| self.layout.trim(datum))
+            }
+            Some(summary) if summary.finds_cycles && map.name == "@results" => {
+                self.cycles
+                    .extend(Graph::of_orders(map, rows, values).cycles("Potential deadlock"));
+            }
             _ => {}
         }
         Ok(())
@@ -216,4 +256,8 @@ impl Sink for Table<'_> {
             .write_line(&mut self.out, "footer", &Entry::default());
         self.hand_over(printer);
     }
+}
+
+fn fire(engine: &mut dyn Engine, program: &Program, kind: ProbeKind) -> Result<()> {
+    probes_of(program, kind).try_for_each(|probe| Ok(engine.fire(probe, 1).map(drop)?))
 }
