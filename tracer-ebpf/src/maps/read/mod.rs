@@ -220,8 +220,7 @@ impl MapReader {
         }
         self.sweep(table, side, empties, visit)?;
         if after == AfterRead::Zero && remembers {
-            let zeroed = totals.zeroed();
-            self.spilled(table.id).absorb(zeroed);
+            self.spilled(table.id).add_keys_of(&totals);
         }
         let side = table.sides.in_use(loaded);
         for mut key in to_restore {

@@ -1,6 +1,6 @@
 //! Decodes entries from the kernel's layouts, and merges those of one key into a row.
 
-use std::collections::hash_map::Entry;
+use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 use sonde_dsl::engine::{self, Row};
@@ -68,17 +68,23 @@ impl Total {
 
 /// By key: a record in which each stack is still one word.
 #[derive(Debug, Clone, Default)]
-pub struct Totals(HashMap<Vec<u8>, Total>);
+pub struct Totals {
+    entries: Vec<(Vec<u8>, Total)>,
+    /// From a key's hash, or the next free number, to its entry. With a million keys, a table of the
+    /// keys themselves spends its time on cache misses as it grows.
+    index: HashMap<u64, usize>,
+}
 
 impl Totals {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     fn merge(&mut self, key: Vec<u8>, total: Total) {
-        match self.0.entry(key) {
-            Entry::Occupied(known) => known.into_mut().merge(total),
-            Entry::Vacant(new) => _ = new.insert(total),
+        let mut hash = self.index.hasher().hash_one(&key);
+        loop {
+            let at = *self.index.entry(hash).or_insert(self.entries.len());
+            match self.entries.get_mut(at) {
+                None => return self.entries.push((key, total)),
+                Some((known, so_far)) if *known == key => return so_far.merge(total),
+                Some(_) => hash = hash.wrapping_add(1),
+            }
         }
     }
 
@@ -98,26 +104,16 @@ impl Totals {
         self.merge(decode_key(&table.key, key), total);
     }
 
-    pub fn absorb(&mut self, other: Self) {
-        other
-            .0
-            .into_iter()
-            .for_each(|(key, total)| self.merge(key, total));
-    }
-
-    /// The same keys with nothing aggregated.
-    pub fn zeroed(&self) -> Self {
-        let zero = |total: &Total| match total {
-            Total::Greatest(_) => Total::Greatest([0; 2]),
-            Total::Buckets(_) => Total::Buckets(Vec::new()),
-            _ => Total::Sums([0; 2]),
-        };
-        Self(
-            self.0
-                .iter()
-                .map(|(key, total)| (key.clone(), zero(total)))
-                .collect(),
-        )
+    /// Adds the keys of `other`, with nothing aggregated.
+    pub fn add_keys_of(&mut self, other: &Self) {
+        for (key, total) in &other.entries {
+            let zero = match total {
+                Total::Greatest(_) => Total::Greatest([0; 2]),
+                Total::Buckets(_) => Total::Buckets(Vec::new()),
+                _ => Total::Sums([0; 2]),
+            };
+            self.merge(key.clone(), zero);
+        }
     }
 
     pub fn into_rows(
@@ -134,7 +130,7 @@ impl Totals {
         };
         if has_stacks(key_shapes) {
             // Several ids can stand for one stack.
-            for (key, total) in std::mem::take(&mut self.0) {
+            for (key, total) in std::mem::take(&mut self).entries {
                 self.merge(expand(key_shapes, key), total);
             }
         }
@@ -159,7 +155,8 @@ impl Totals {
             };
             Row { key, cell }
         };
-        self.0.into_iter().map(row).collect()
+        drop(self.index);
+        self.entries.into_iter().map(row).collect()
     }
 }
 
