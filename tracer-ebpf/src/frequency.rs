@@ -20,11 +20,6 @@ impl Frequency {
         !self.kind.is_fired_by_tracer()
     }
 
-    /// Whether traced programs set the pace, rather than a clock or the tracer.
-    pub fn is_hot(self) -> bool {
-        self.is_concurrent() && !matches!(self.kind, ProbeKind::Interval | ProbeKind::Profile)
-    }
-
     /// The most times that it runs in all.
     pub fn ever(self) -> u64 {
         match self.kind {
@@ -32,6 +27,11 @@ impl Frequency {
             _ => UNBOUNDED,
         }
     }
+}
+
+/// Whether traced programs set the pace of such a probe, rather than a clock or the tracer.
+pub fn is_hot(kind: ProbeKind) -> bool {
+    !kind.is_fired_by_tracer() && !matches!(kind, ProbeKind::Interval | ProbeKind::Profile)
 }
 
 /// Visits every instruction of `probe`.

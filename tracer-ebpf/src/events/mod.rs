@@ -33,7 +33,7 @@ pub use stacks::{StackSource, expand_stacks, has_stacks};
 pub use thread::{spawn_urgent, usable_cpus};
 
 use crate::codegen::Buffer;
-use crate::frequency::{UNBOUNDED, each_op};
+use crate::frequency::{UNBOUNDED, each_op, is_hot};
 use crate::maps::Maps;
 use crate::object::{Global, MapRef, MapSpec, Object};
 
@@ -162,7 +162,7 @@ impl Traffic {
                 traffic.largest = traffic.largest.max(record);
                 if !frequency.is_concurrent() {
                     traffic.fired = traffic.fired.saturating_add(burst);
-                } else if frequency.is_hot() && !event.action.is_control() {
+                } else if is_hot(frequency.kind) && !event.action.is_control() {
                     traffic.attached = UNBOUNDED;
                 } else {
                     traffic.attached = traffic.attached.saturating_add(burst);

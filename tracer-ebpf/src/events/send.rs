@@ -6,6 +6,7 @@ use sonde_dsl::ir::{Cause, Data, EventId, Leaf, Shape};
 use super::{BELL, Channel, Cursor, Events, RING_HEADER, argument_shapes, largest_record};
 use crate::asm::{Builder, Control, Helper, Linkage, Operand, Place, Var};
 use crate::codegen::{Buffer, Bytes, Emitter};
+use crate::frequency::is_hot;
 
 impl Events {
     /// Compiles an `Emit`. For `Exit`, the caller has already stopped the other probes.
@@ -53,11 +54,9 @@ impl Events {
     ) {
         let Some(channel) = &self.channel else { return };
         self.await_room(cx, channel);
-        let admit = cx.routine("ring_admit", Linkage::Global, |cx, [size]| {
-            admit(cx, channel, size)
-        });
+
         cx.block(|cx, sent| {
-            let flags = cx.call_function(admit, (size,));
+            let flags = admit(cx, channel, size);
             cx.when(flags.differs(0), |cx| {
                 let error = cx.call(Helper::RingOutput, (channel.ring, record, size, flags));
                 cx.jump_if(error.equals(0), sent);
@@ -83,12 +82,21 @@ impl Events {
             return;
         };
         let waiting = channel.controls[index].waiting.place();
+        // The pump's own system calls can fire a hot probe, which must not then wake it again.
+        let point = cx.program.probes[cx.probe().index()].points.first();
+        let is_urgent =
+            channel.controls[index].exits || !point.is_some_and(|point| is_hot(point.kind));
         self.await_room(cx, channel);
         cx.block(|cx, sent| {
             // It must not overtake one that is already waiting outside the ring.
             let deferred = cx.load_word(channel.deferred.place());
             cx.when(deferred.equals(0), |cx| {
-                let flags = sys::BPF_RB_FORCE_WAKEUP;
+                let flags = if is_urgent {
+                    cx.var(sys::BPF_RB_FORCE_WAKEUP)
+                } else {
+                    admit(cx, channel, size.into())
+                };
+                cx.when(flags.equals(0), |cx| cx.set(flags, sys::BPF_RB_NO_WAKEUP));
                 let error = cx.call(Helper::RingOutput, (channel.ring, record, size, flags));
                 cx.jump_if(error.equals(0), sent);
             });
@@ -126,7 +134,14 @@ fn used(b: &mut Builder, channel: &Channel) -> Var {
 }
 
 /// Returns the flags with which to send `size` bytes of data, or 0 if there is no room for them.
-fn admit(b: &mut Builder, channel: &Channel, size: Var) {
+fn admit(b: &mut Builder, channel: &Channel, size: Operand) -> Var {
+    let routine = b.routine("ring_admit", Linkage::Global, |b, [size]| {
+        choose_flags(b, channel, size)
+    });
+    b.call_function(routine, (size,))
+}
+
+fn choose_flags(b: &mut Builder, channel: &Channel, size: Var) {
     let used = used(b, channel);
     let after = b.add(used, size);
     let most = channel.size - channel.size / 8 - RING_HEADER;

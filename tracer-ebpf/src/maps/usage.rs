@@ -3,7 +3,7 @@
 use sonde_dsl::ir::{Action, AfterRead, BinaryOp, Op, ProbeId, Program};
 use sonde_dsl::probe::ProbeKind;
 
-use crate::frequency::{Frequency, each_op};
+use crate::frequency::{Frequency, each_op, is_hot};
 
 #[derive(Debug, Clone, Default)]
 pub struct Usage {
@@ -63,7 +63,7 @@ impl Usage {
         match op {
             Op::MapGet { .. } => {
                 self.read = true;
-                self.read_often |= frequency.is_hot();
+                self.read_often |= is_hot(frequency.kind);
             }
             Op::MapSet { .. } => self.assigned = true,
             Op::MapUpdate { op, old, .. } => {

@@ -54,6 +54,16 @@ fn a_loop_in_begin_can_print_more_than_the_ring_holds() {
     }
 }
 
+#[test]
+fn the_reader_does_not_keep_waking_itself() {
+    let text = "begin { @tracer = pid; @m = 1; }
+        t:raw_syscalls:sys_enter /pid == @tracer/ { if (tid != pid) { @calls++; } clear(@m); }
+        interval:ms:200 { exit(); }";
+    // By the clock, it makes two calls every 5 ms.
+    let calls = script(text).run().value("@calls");
+    assert!(calls < 10_000, "{calls} calls");
+}
+
 /// Runs `target` while sonde is stopped, so that nothing reads the ring.
 fn while_stalled(text: &str, target: Cmd) -> Output {
     let target = target.spawn_held();
