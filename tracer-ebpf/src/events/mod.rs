@@ -1,7 +1,7 @@
 //! Events on their way to user space.
 //!
 //! Every probe writes to one ring, so events keep their order. A record is a word that says what it
-//! is, then its leaves. A thread of high priority, the [`pump`], does nothing but move records from
+//! is, then its leaves. The [`pump`], at high priority, does nothing but move records from
 //! the ring to a queue, so a slow formatter or a slow file costs memory rather than events.
 //!
 //! Waking a reader costs a probe ten times as much as sending to it. So the pump states, in
@@ -30,7 +30,7 @@ pub use drain::Listener;
 pub use reader::EventReader;
 pub use ring::{Ring, split_record};
 pub use stacks::{StackSource, expand_stacks, has_stacks};
-pub use thread::{spawn_urgent, usable_cpus};
+pub use thread::{keep_here, spawn_urgent, usable_cpus};
 
 use crate::codegen::Buffer;
 use crate::frequency::{UNBOUNDED, each_op, is_hot};

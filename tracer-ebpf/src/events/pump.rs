@@ -1,75 +1,94 @@
-//! The thread that keeps the ring empty.
+//! The threads that keep the ring empty.
+//!
+//! There are two, on different CPUs, and whichever runs first does the work. One CPU can be out of
+//! reach for a long time: in a probe that runs without preemption, or taken away by a hypervisor.
 
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 
 use super::drain::Drain;
-use super::thread::{Apart, spawn_urgent};
+use super::thread::{confine, cpu_halves, spawn_urgent};
 
 /// How long an event can wait in the ring while others are flowing.
-const NAP: Timespec = milliseconds(5);
+const NAP: Duration = Duration::from_millis(5);
 /// A wake-up can be lost, as when a probe in an NMI finds the ring locked.
-const LONGEST_SLEEP: Timespec = milliseconds(250);
+const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 
 const RING: u64 = 0;
 const STOP: u64 = 1;
 
-const fn milliseconds(count: i64) -> Timespec {
-    Timespec {
-        tv_sec: 0,
-        tv_nsec: count * 1_000_000,
-    }
+pub struct Pump {
+    threads: Vec<JoinHandle<()>>,
+    stop: OwnedFd,
+    shared: Arc<Shared>,
 }
 
-pub struct Pump {
-    thread: Option<JoinHandle<()>>,
-    stop: OwnedFd,
-    queued: Arc<OwnedFd>,
+struct Shared {
+    drain: Arc<Mutex<Drain>>,
+    queued: OwnedFd,
+    /// When there last were records, until the ring has been quiet for a nap.
+    active_at: Mutex<Option<Instant>>,
 }
 
 impl Pump {
     pub fn start(ring: BorrowedFd<'_>, drain: Arc<Mutex<Drain>>) -> io::Result<Self> {
         let flag = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
-        let (stop, queued) = (flag()?, Arc::new(flag()?));
-        let poller = epoll::create(CreateFlags::CLOEXEC)?;
-        // Edge-triggered: a ring that has records counts only if a probe has asked for a wake-up.
-        let on_wake_up = EventFlags::IN | EventFlags::ET;
-        epoll::add(&poller, ring, EventData::new_u64(RING), on_wake_up)?;
-        epoll::add(&poller, &stop, EventData::new_u64(STOP), EventFlags::IN)?;
-        let signal = Arc::clone(&queued);
-        let thread = spawn_urgent("sonde-events", move || run(&poller, &drain, &signal))?;
-        Ok(Self {
-            thread: Some(thread),
-            stop,
+        let (queued, active_at) = (flag()?, Mutex::default());
+        let shared = Arc::new(Shared {
+            drain,
             queued,
-        })
+            active_at,
+        });
+        let mut pump = Self {
+            threads: Vec::new(),
+            stop: flag()?,
+            shared,
+        };
+        for cpus in cpu_halves()? {
+            let poller = epoll::create(CreateFlags::CLOEXEC)?;
+            // Edge-triggered: records count only if a probe has asked for a wake-up.
+            let on_wake_up = EventFlags::IN | EventFlags::ET;
+            epoll::add(&poller, ring, EventData::new_u64(RING), on_wake_up)?;
+            epoll::add(
+                &poller,
+                &pump.stop,
+                EventData::new_u64(STOP),
+                EventFlags::IN,
+            )?;
+            let shared = Arc::clone(&pump.shared);
+            let thread = spawn_urgent("sonde-events", move || shared.run(&poller))?;
+            confine(&thread, &cpus);
+            pump.threads.push(thread);
+        }
+        Ok(pump)
     }
 
     /// Readable when the queue has grown since [`Self::acknowledge`].
     pub fn queued(&self) -> BorrowedFd<'_> {
-        self.queued.as_fd()
+        self.shared.queued.as_fd()
     }
 
     pub fn acknowledge(&self) {
-        let _ = rustix::io::read(&self.queued, &mut [0; 8]);
+        let _ = rustix::io::read(&self.shared.queued, &mut [0; 8]);
     }
 
-    /// Gives the pump a CPU other than the caller's, if there is one.
-    pub fn move_apart(&self) -> Option<Apart<'_>> {
-        Apart::from(self.thread.as_ref()?)
+    /// Whether it carries on while the caller holds one CPU.
+    pub fn is_on_two_cpus(&self) -> bool {
+        self.threads.len() > 1
     }
 }
 
 impl Drop for Pump {
     fn drop(&mut self) {
         raise(&self.stop);
-        self.thread.take().map(JoinHandle::join);
+        self.threads.drain(..).for_each(|thread| _ = thread.join());
     }
 }
 
@@ -77,30 +96,45 @@ fn raise(flag: &OwnedFd) {
     let _ = rustix::io::write(flag, &1u64.to_ne_bytes());
 }
 
-fn run(poller: &OwnedFd, drain: &Mutex<Drain>, queued: &OwnedFd) {
-    let mut timeout = LONGEST_SLEEP;
-    let mut was_active = false;
-    loop {
-        let mut space = [MaybeUninit::uninit(); 2];
-        if let Ok((ready, _)) = epoll::wait(poller, &mut space, Some(&timeout))
-            && ready.iter().any(|event| event.data.u64() == STOP)
-        {
-            return;
+impl Shared {
+    fn run(&self, poller: &OwnedFd) {
+        let mut sleep = LONGEST_SLEEP;
+        loop {
+            let (mut space, timeout) = ([MaybeUninit::uninit(); 2], Timespec::try_from(sleep).ok());
+            if let Ok((ready, _)) = epoll::wait(poller, &mut space, timeout.as_ref())
+                && ready.iter().any(|event| event.data.u64() == STOP)
+            {
+                return;
+            }
+            sleep = self.round();
         }
-        let mut drain = drain.lock().unwrap_or_else(PoisonError::into_inner);
+    }
+
+    /// Returns how long to sleep.
+    fn round(&self) -> Duration {
+        let mut drain = self.drain.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut active_at = self
+            .active_at
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let pass = drain.pass_if_room();
-        if pass.active {
-            drain.wake_after_batch();
-        } else {
-            drain.wake_at_once();
-        }
-        drop(drain);
         if pass.queued {
-            raise(queued);
+            raise(&self.queued);
+        }
+        if pass.active {
+            *active_at = Some(Instant::now());
         }
         // One more nap after going quiet catches a probe that had just chosen not to wake us.
-        let soon = pass.active || was_active;
-        timeout = if soon { NAP } else { LONGEST_SLEEP };
-        was_active = pass.active;
+        let sleep = if active_at.is_some() {
+            NAP
+        } else {
+            LONGEST_SLEEP
+        };
+        *active_at = active_at.filter(|time| time.elapsed() < NAP);
+        match *active_at {
+            Some(_) => drain.wake_after_batch(),
+            None => drain.wake_at_once(),
+        }
+        sleep
     }
 }

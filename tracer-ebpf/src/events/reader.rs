@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use sonde_dsl::engine::{EngineError, Result};
-use sonde_dsl::ir::{EventId, ProbeId};
+use sonde_dsl::ir::EventId;
 use sonde_dsl::record::Record;
 
 use super::drain::{Batch, Drain, Listener, Pass};
@@ -60,15 +60,14 @@ impl EventReader {
         })
     }
 
-    /// Calls `fire`, which runs `probe` on this thread, and then collects what that sent.
-    pub fn while_firing<T>(&mut self, probe: ProbeId, fire: impl FnOnce() -> T) -> T {
-        let pump = self.pump.as_ref().filter(|_| self.events.is_patient(probe));
-        // The kernel may run the probe without preemption, which would shut the pump out.
-        let apart = pump.and_then(Pump::move_apart);
-        self.set_patience(if apart.is_some() { PATIENCE } else { 0 });
+    /// Calls `fire`, which runs a probe on this thread, and then collects what that sent.
+    pub fn while_firing<T>(&mut self, fire: impl FnOnce() -> T) -> T {
+        // The kernel may run the probe without preemption, so only another CPU can make room.
+        let can_wait = self.pump.as_ref().is_some_and(Pump::is_on_two_cpus);
+        self.set_patience(if can_wait { PATIENCE } else { 0 });
         let result = fire();
         self.set_patience(0);
-        drop(apart);
+
         self.flush();
         result
     }

@@ -6,11 +6,28 @@ use std::mem::MaybeUninit;
 use std::os::unix::thread::JoinHandleExt;
 use std::thread::{Builder, JoinHandle};
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu};
 
 /// How many CPUs this process may run on.
 pub fn usable_cpus() -> u64 {
     sched_getaffinity(None).map_or(1, |cpus| cpus.count().into())
+}
+
+/// The usable CPUs in two sets, or in one if there is only one.
+pub fn cpu_halves() -> io::Result<Vec<CpuSet>> {
+    let allowed = sched_getaffinity(None)?;
+    let mut halves = vec![CpuSet::new(); allowed.count().clamp(1, 2) as usize];
+    let cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
+    cpus.enumerate()
+        .for_each(|(index, cpu)| halves[index % 2].set(cpu));
+    Ok(halves)
+}
+
+/// Keeps a thread on the caller's CPU, which is known not to be held up.
+pub fn keep_here(thread: &JoinHandle<()>) {
+    let mut here = CpuSet::new();
+    here.set(sched_getcpu());
+    confine(thread, &here);
 }
 
 /// Starts a thread that takes no signal and, where that is allowed, runs ahead of every ordinary
@@ -46,34 +63,9 @@ fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Keeps the calling thread on its CPU and another thread off that CPU, until it is dropped.
-pub struct Apart<'a> {
-    other: &'a JoinHandle<()>,
-    allowed: CpuSet,
-}
-
-impl<'a> Apart<'a> {
-    /// `None` if there is only one CPU.
-    pub fn from(other: &'a JoinHandle<()>) -> Option<Self> {
-        let allowed = sched_getaffinity(None).ok()?;
-        let (cpu, mut here, mut elsewhere) = (sched_getcpu(), CpuSet::new(), allowed);
-        here.set(cpu);
-        elsewhere.unset(cpu);
-        let apart = Self { other, allowed };
-        let moved = confine(other, &elsewhere) && sched_setaffinity(None, &here).is_ok();
-        moved.then_some(apart)
-    }
-}
-
-impl Drop for Apart<'_> {
-    fn drop(&mut self) {
-        let _ = sched_setaffinity(None, &self.allowed);
-        confine(self.other, &self.allowed);
-    }
-}
-
-fn confine(thread: &JoinHandle<()>, cpus: &CpuSet) -> bool {
+/// Where that is refused, the thread is only slower to respond.
+pub fn confine(thread: &JoinHandle<()>, cpus: &CpuSet) {
     let (size, cpus) = (size_of::<CpuSet>(), std::ptr::from_ref(cpus).cast());
     // SAFETY: the handle keeps the id valid, and a `CpuSet` is the kernel's bit mask.
-    unsafe { libc::pthread_setaffinity_np(thread.as_pthread_t(), size, cpus) == 0 }
+    unsafe { libc::pthread_setaffinity_np(thread.as_pthread_t(), size, cpus) };
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use libbpf_rs::libbpf_sys as sys;
 
 use super::hash::Hash;
-use crate::events::spawn_urgent;
+use crate::events::{keep_here, spawn_urgent};
 use crate::load::Loaded;
 use crate::maps::pool::{Growth, Pool, entry_bytes, state};
 use crate::object::MapSpec;
@@ -139,8 +139,9 @@ impl Tiers {
         if asked == self.next_request(growth) && self.served.swap(asked, SeqCst) != asked {
             // On a thread of its own, since the kernel then waits for every running probe.
             let tiers = Arc::clone(self);
-            if spawn_urgent("sonde-maps", move || tiers.grow()).is_err() {
-                self.served.store(0, SeqCst);
+            match spawn_urgent("sonde-maps", move || tiers.grow()) {
+                Ok(thread) => keep_here(&thread),
+                Err(_) => self.served.store(0, SeqCst),
             }
         }
     }

@@ -59,7 +59,7 @@ fn the_reader_does_not_keep_waking_itself() {
     let text = "begin { @tracer = pid; @m = 1; }
         t:raw_syscalls:sys_enter /pid == @tracer/ { if (tid != pid) { @calls++; } clear(@m); }
         interval:ms:200 { exit(); }";
-    // By the clock, it makes two calls every 5 ms.
+    // By the clock, it makes a few calls every 5 ms.
     let calls = script(text).run().value("@calls");
     assert!(calls < 10_000, "{calls} calls");
 }
