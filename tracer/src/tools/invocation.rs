@@ -172,6 +172,11 @@ impl Invocation {
         let script = Source::new(format!("{}.bt", self.tool.name), &text);
         let mut settings = self.settings();
         settings.compiler.named = self.named_parameters(&text);
+        if !self.flags.is_set("inlines") {
+            // Reading one library's debug info can cost more than all the rest of a run.
+            let setting = ("BPFTRACE_SHOW_DEBUG_INFO".into(), "0".into());
+            settings.compiler.environment.push(setting);
+        }
 
         let Some(words) = self.entries("stacks").next() else {
             settings.output.clone_from(&self.flags.output);
@@ -182,11 +187,6 @@ impl Invocation {
             }
             return run::run(script, &settings, &mut Table::new(&self)?);
         };
-        if !self.flags.is_set("inlines") {
-            // Reading one library's debug info can cost more than all the rest of a run.
-            let setting = ("BPFTRACE_SHOW_DEBUG_INFO".into(), "0".into());
-            settings.compiler.environment.push(setting);
-        }
         let mut stacks = Stacks::new(&self, words)?;
         if stacks.has_timeline() && text.contains("getopt(\"slice\"") {
             let slice = Some(Profile::SLICE.to_string());
