@@ -26,7 +26,10 @@ const KEEP_THEIR_RETURN_ADDRESS: [&str; 11] = [
 /// The same, by how their names start.
 const FAMILIES: [&str; 4] = ["dl_runtime_", "dl_start", "Unwind_", "morestack"];
 
-pub fn is_go(binary: &Binary, function: &Function) -> bool {
+/// These find the calling library by their return address. They end in a jump only in a static program.
+const ASK_FOR_THEIR_CALLER: [&str; 4] = ["dlopen", "dlmopen", "dlsym", "dlvsym"];
+
+fn is_go(binary: &Binary, function: &Function) -> bool {
     binary
         .go()
         .is_some_and(|table| table.find(function.address).is_some())
@@ -48,7 +51,7 @@ pub fn at_return(binary: &Binary, function: &Function) -> Result<Vec<UserSite>, 
             .filter_map(|at| binary.site(at))
             .collect()),
     };
-    if is_go(binary, function) {
+    if is_go(binary, function) || ASK_FOR_THEIR_CALLER.contains(&&*function.name) {
         return sites(
             binary
                 .code(function)

@@ -26,7 +26,9 @@ impl Attachment<'_> {
             Source::RawTracepoint(ref name) => {
                 calls::raw_tracepoint(Some(&CString::new(&**name)?), self.program)?
             }
-            Source::Trampoline { .. } => calls::raw_tracepoint(None, self.program)?,
+            Source::Trampoline { .. } | Source::TypedTracepoint(_) => {
+                calls::raw_tracepoint(None, self.program)?
+            }
             Source::Tracepoint(id) => {
                 let mut event = event(sys::PERF_TYPE_TRACEPOINT, id, 1);
                 // The program runs all the same, and the kernel makes no sample after it.

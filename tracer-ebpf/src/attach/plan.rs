@@ -204,6 +204,11 @@ fn events(program: &Program, exclusive: bool) -> Vec<Event> {
         let none_needs =
             |what: fn(&Needs) -> bool| !runs.iter().any(|run| what(&needs[run.probe.index()]));
         let source = match (&source, &runs[0].point(program).target) {
+            (_, Target::RawTracepoint { btf: Some(id), .. })
+                if !none_needs(|needs| needs.types) =>
+            {
+                Source::TypedTracepoint(id.clone())
+            }
             _ if exclusive => source,
             // The kernel then builds no record, and detaches at once.
             (
@@ -233,6 +238,8 @@ struct Needs {
     context: bool,
     /// Something about the task or the CPU that the event came on.
     task: bool,
+    /// An argument with its type, for a helper.
+    types: bool,
 }
 
 impl Needs {
@@ -253,6 +260,7 @@ impl Needs {
             Op::Load { space, .. } | Op::Read { space, .. } | Op::ReadText { space, .. } => {
                 needs.task |= space == ir::Space::User;
             }
+            Op::SocketCookie { .. } => needs.types = true,
             Op::Comm { pid: None, .. }
             | Op::Stack { .. }
             | Op::Signal { .. }

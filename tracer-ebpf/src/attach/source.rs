@@ -15,6 +15,8 @@ pub enum Source {
     /// By perf's number for it.
     Tracepoint(u64),
     RawTracepoint(String),
+    /// A raw tracepoint whose arguments the verifier knows the types of.
+    TypedTracepoint(BtfId),
     /// `symbol` is `[module:]function`. Without one, `offset` is an address.
     Kprobe { symbol: Option<String>, offset: u64, on_return: bool },
     Trampoline { function: Traced, on_return: bool },
@@ -107,6 +109,7 @@ impl Source {
             |on_return: &bool, at_return, at_entry| if *on_return { at_return } else { at_entry };
         match self {
             Self::Tracepoint(_) => point.replace(':', "/"),
+            Self::TypedTracepoint(_) => format!("tp_btf/{event}"),
             Self::RawTracepoint(name) => format!("raw_tp/{name}"),
             Self::Kprobe { on_return, .. } => {
                 format!("{}/{event}", either(on_return, "kretprobe", "kprobe"))
@@ -137,6 +140,7 @@ impl Source {
             Self::Clock { .. } | Self::Counter { .. } | Self::Watchpoint { .. } => {
                 sys::BPF_PROG_TYPE_PERF_EVENT
             }
+            Self::TypedTracepoint(BtfId { id, .. }) => return tracing(sys::BPF_TRACE_RAW_TP, *id),
             Self::Iterator { btf_id, .. } => return tracing(sys::BPF_TRACE_ITER, *btf_id),
             Self::Trampoline {
                 function,

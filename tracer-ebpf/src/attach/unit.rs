@@ -75,7 +75,7 @@ impl LoadedUnit {
             // These programs are verified against their one target.
             let is_own = matches!(
                 event.source,
-                Source::Trampoline { .. } | Source::Iterator { .. }
+                Source::Trampoline { .. } | Source::TypedTracepoint(_) | Source::Iterator { .. }
             );
             let program = match self.programs.first() {
                 Some(shared) if !is_own => shared.clone(),
@@ -88,6 +88,7 @@ impl LoadedUnit {
 
     fn load_for(&self, source: &Source, loaded: &Loaded) -> Result<Outcome> {
         let owner = match source {
+            Source::TypedTracepoint(id) => id.module.as_deref().map(calls::module_btf),
             Source::Trampoline { function, .. } => match function {
                 Traced::Kernel(BtfId { module, .. }) => module.as_deref().map(calls::module_btf),
                 Traced::Bpf { program, .. } => Some(calls::program_by_id(*program)),

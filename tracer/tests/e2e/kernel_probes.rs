@@ -28,6 +28,14 @@ fn raw_tracepoints_have_typed_arguments() {
 }
 
 #[test]
+fn a_raw_tracepoints_socket_has_a_cookie() {
+    needs!(Guest, Linux(5, 12));
+    let text = "rt:inet_sock_set_state /pid == $1/ { @[socket_cookie(args.sk) != 0] = count(); }";
+    let listen = "import socket; socket.create_server(('127.0.0.1', 0)).close()";
+    trace(text, program("python3").args(["-Sc", listen])).is("@[true]: 2");
+}
+
+#[test]
 fn kprobes_see_registers() {
     needs!(Kprobes);
     let text = "

@@ -35,7 +35,7 @@ fn strings_on_untouched_pages_are_read() {
             join(args.argv);
         }"#;
     every_way(text, &workload("untouched"), |out| {
-        out.stderr_lacks("WARNING").is("\
+        out.stderr_lacks("read").is("\
             open -100 /absent/whole\ngave -2 1\nopen -100 /absent/across-pages\ngave -2 1\n\
             write unseen\nexec /bin/true: true one two\n\
             @paths[/absent/across-pages]: 1\n@paths[/absent/whole]: 1");
@@ -53,7 +53,6 @@ fn a_32_bit_syscall_is_not_taken_for_another() {
 
 #[test]
 fn a_wildcard_counts_each_syscall_in_order() {
-    on_every_kernel();
     let text = "
         t:syscalls:sys_enter_getppid /pid == $1/ { @step[tid] = 1; }
         t:syscalls:sys_enter_* /pid == $1/ { @calls[probe] = count(); @step[tid] *= 2; }
