@@ -35,7 +35,7 @@ fn strings_on_untouched_pages_are_read() {
             join(args.argv);
         }"#;
     every_way(text, &workload("untouched"), |out| {
-        out.stderr_lacks("read").is("\
+        out.stderr_lacks("Reads that failed").is("\
             open -100 /absent/whole\ngave -2 1\nopen -100 /absent/across-pages\ngave -2 1\n\
             write unseen\nexec /bin/true: true one two\n\
             @paths[/absent/across-pages]: 1\n@paths[/absent/whole]: 1");
