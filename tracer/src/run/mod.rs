@@ -13,7 +13,7 @@ mod settings;
 mod signals;
 mod target;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use sonde_dsl::diagnostic::{Diagnostic, Severity};
 use sonde_dsl::engine::EngineError;
 use sonde_dsl::ir::Program;
@@ -50,10 +50,10 @@ pub fn run(script: Source, settings: &Settings, sink: &mut dyn Sink) -> Result<u
     let Some(mut program) = program else {
         return Ok(SCRIPT_FAILED);
     };
-    ensure!(
-        !program.probes.is_empty(),
-        "No probes to attach: the script has none that can run."
-    );
+    if program.probes.is_empty() {
+        settings.log.write("No probes to attach\n");
+        return Ok(SCRIPT_FAILED);
+    }
     if let Some(pattern) = &settings.probe_filter {
         filter::keep_matching(&mut program, pattern)?;
         if program.probes.is_empty() {
