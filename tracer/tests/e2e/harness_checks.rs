@@ -34,11 +34,11 @@ fn an_exit_ends_a_wait() {
 
 #[test]
 fn maps_are_read_from_text() {
-    let text = "@: 7\n@a[x, 1]: 2\n@a[\n  main+4\n]: 3\n@b[y]: 4\n@a[x, 1]: 5\n";
+    let text = "@: 7\n@a[h]:\n@a[x, 1]: 2\n@a[\n  f+4@a.c\n]: 3\n@b[y]: 4\n@a[x, 1]: 5\n";
     let out = program("cat").stdin(text).run();
     assert_eq!(out.value("@"), 7);
     assert_eq!(out.value("@a[x, 1]"), 5);
-    let rows = [("x, 1".to_owned(), 7), ("\n  main+4\n".to_owned(), 3)];
+    let rows = [("x, 1".to_owned(), 7), ("\n  f+4@a.c\n".to_owned(), 3)];
     assert_eq!(out.rows("@a"), rows.into());
 }
 

@@ -78,7 +78,9 @@ impl Output {
     /// The numbers of a keyed map, by the text between the brackets, which may span lines. If
     /// the map was printed more than once, a key's numbers are added up.
     pub fn rows(&self, map: &str) -> BTreeMap<String, i64> {
-        let pattern = format!(r"^{}\[(.*|[^@]*?)\]: (-?\d+)$", regex::escape(map));
+        // A key goes on over any lines that do not start another map's row.
+        let key = r".*?(?:\n(?:[^@\n].*?)?)*?";
+        let pattern = format!(r"^{}\[({key})\]: (-?\d+)$", regex::escape(map));
         let regex = RegexBuilder::new(&pattern)
             .multi_line(true)
             .build()
