@@ -50,5 +50,5 @@ fn signal_description(number: i32) -> Option<String> {
     // until this thread calls it again.
     let text = unsafe { CStr::from_ptr(libc::strsignal(number).as_ref()?) };
     let text = text.to_string_lossy();
-    (!text.starts_with("Unknown")).then(|| text.into_owned())
+    (number == 0 || !text.starts_with("Unknown")).then(|| text.into_owned())
 }
