@@ -45,7 +45,8 @@ pub(super) const BUILTINS: &[Builtin] = &[
             Prints a value and a newline, or a map: its `top` largest entries (0 for all), each
             divided by `divisor`. A value is copied when the probe runs. A map is read a moment
             later, so it may show later updates. When `clear` or `zero` of the same map follows in
-            the probe, the two are one step and no update is lost between them.
+            the probe, with no loop or other use of the map between, the two are one step and
+            lose no update.
 
             > begin { print((1, "two")); @m["a"] = 10; @m["b"] = 30; print(@m, 1, 10); clear(@m); }
             < (1, two)
