@@ -20,6 +20,20 @@ pub fn all() -> &'static [Syscall] {
     &TABLE
 }
 
+/// Perf's numbers for `raw_syscalls:sys_enter` and `raw_syscalls:sys_exit`.
+pub fn common_events() -> Option<[u64; 2]> {
+    let tracefs = crate::kernel::tracefs::Tracefs::open().ok()?;
+    let id = |end| {
+        tracefs
+            .read(&format!("events/raw_syscalls/sys_{end}/id"))
+            .ok()?
+            .trim()
+            .parse()
+            .ok()
+    };
+    Some([id("enter")?, id("exit")?])
+}
+
 fn parse(line: &'static str) -> Option<Syscall> {
     let mut words = line.split(' ');
     let number = words.next()?.parse().ok()?;

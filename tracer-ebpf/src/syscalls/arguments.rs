@@ -10,7 +10,7 @@ use crate::codegen::{Emitter, Trigger};
 use crate::features::Feature;
 
 pub enum Arguments {
-    /// In the record of the syscall's own tracepoint.
+    /// In the record of the syscall's own tracepoint, or of `raw_syscalls`, which is laid out alike.
     Record,
     /// In the saved registers, at the raw tracepoint.
     Registers { number: Var },
@@ -24,27 +24,6 @@ impl Arguments {
         }
         let context = cx.context();
         cx.load_word(context.at(8))
-    }
-
-    /// Ends the program for a 32-bit syscall, whose number means another one.
-    pub fn raw(cx: &mut Emitter<'_>, number: Var) -> Self {
-        let (field, bit) = arch::COMPAT_SYSCALL_FLAG;
-        let offset =
-            sonde_host::kernel_types::field_offset("task_struct", field).unwrap_or_else(|| {
-                let error = EngineError::new("tracing this many syscalls needs the kernel's BTF");
-                cx.refuse(error.with_remedy("Use a kernel built with CONFIG_DEBUG_INFO_BTF=y."));
-                0
-            });
-        let flags = if Feature::TypedTask.is_present() {
-            let task = cx.call(Helper::TypedTask, ());
-            cx.load(task.at(offset), Int::U32)
-        } else {
-            let task = cx.call(Helper::Task, ());
-            cx.read_int(Space::Kernel, task, offset as i32, Int::U32, None)
-        };
-        let is_compat = cx.and(flags, bit);
-        cx.when(is_compat.differs(0), |cx| cx.ret(0));
-        Self::Registers { number }
     }
 
     pub fn argument(&self, cx: &mut Emitter<'_>, index: u8) -> Var {
@@ -68,6 +47,26 @@ impl Arguments {
             Self::Registers { number } => *number,
         }
     }
+}
+
+/// Ends the program for a 32-bit syscall, whose number means another one.
+pub fn skip_32_bit_callers(cx: &mut Emitter<'_>) {
+    let (field, bit) = arch::COMPAT_SYSCALL_FLAG;
+    let offset =
+        sonde_host::kernel_types::field_offset("task_struct", field).unwrap_or_else(|| {
+            let error = EngineError::new("tracing this many syscalls needs the kernel's BTF");
+            cx.refuse(error.with_remedy("Use a kernel built with CONFIG_DEBUG_INFO_BTF=y."));
+            0
+        });
+    let flags = if Feature::TypedTask.is_present() {
+        let task = cx.call(Helper::TypedTask, ());
+        cx.load(task.at(offset), Int::U32)
+    } else {
+        let task = cx.call(Helper::Task, ());
+        cx.read_int(Space::Kernel, task, offset as i32, Int::U32, None)
+    };
+    let is_compat = cx.and(flags, bit);
+    cx.when(is_compat.differs(0), |cx| cx.ret(1));
 }
 
 fn saved_register(cx: &mut Emitter<'_>, offset: u32) -> Var {

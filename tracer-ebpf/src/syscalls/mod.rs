@@ -10,6 +10,7 @@
 mod arguments;
 mod deferral;
 mod pages;
+mod preemption;
 mod reads;
 
 use sonde_dsl::ir::Program;
@@ -63,6 +64,7 @@ impl<'a> Call<'a> {
 #[derive(Clone, Copy)]
 struct Route {
     exit: bool,
+    /// Through a tracepoint that all syscalls pass.
     raw: bool,
 }
 
@@ -76,7 +78,9 @@ pub fn compile(cx: &mut Emitter<'_>, exclusive: bool, plan: &mut Plan) {
     let reads_memory = |event: &&Event| !Reads::of(event, program).is_empty();
     let reading: Vec<Event> = entries.iter().filter(reads_memory).cloned().collect();
     let mut deferral = None;
-    if Feature::SleepableTracepoints.is_present() {
+    if Feature::SleepableTracepoints.is_present()
+        && preemption::refuge(preemption::OF_SEPARATE).is_none()
+    {
         Route::choose(false, &reading, exclusive).add(
             cx,
             plan,
@@ -117,7 +121,7 @@ pub fn compile(cx: &mut Emitter<'_>, exclusive: bool, plan: &mut Plan) {
     };
     entry.add(cx, plan, entries, Role::Probes, at_entry);
     if let Some(deferral) = &deferral {
-        let raw = !exclusive && deferred.iter().flatten().count() > MOST_SEPARATE;
+        let raw = Route::choose(true, &deferred.concat(), exclusive).raw;
         deferral.add_replays(cx, plan, &deferred, raw);
         // Programs run in the order in which they were attached, except that all those on the
         // separate tracepoints take the place of the first, which may be another tracer's.
@@ -159,11 +163,15 @@ fn groups(events: Vec<Event>, program: &Program) -> Vec<Vec<Event>> {
 
 impl Route {
     fn choose(exit: bool, events: &[Event], exclusive: bool) -> Self {
-        let raw = !exclusive && events.len() > MOST_SEPARATE;
+        let raw = !events.is_empty() && preemption::refuge(preemption::OF_SEPARATE).is_some()
+            || !exclusive && events.len() > MOST_SEPARATE;
         Self { exit, raw }
     }
 
     fn raw_source(self) -> Source {
+        if let Some(ids) = preemption::refuge(preemption::OF_RAW) {
+            return Source::Tracepoint(ids[usize::from(self.exit)]);
+        }
         Source::RawTracepoint(if self.exit { "sys_exit" } else { "sys_enter" }.into())
     }
 
@@ -206,11 +214,20 @@ impl Route {
                 table[number] = position << 16 | index;
             }
         }
-        let number = Arguments::raw_number(cx, self.exit);
+        let has_record = matches!(self.raw_source(), Source::Tracepoint(_));
+        let number = match has_record {
+            true => Arguments::Record.number(cx),
+            false => Arguments::raw_number(cx, self.exit),
+        };
         // Any number past the table, such as an x32 caller's, finds its last entry: 0.
         let row = event::look_up(cx, &table, number.into());
-        cx.when(row.equals(0), |cx| cx.ret(0));
-        let arguments = Arguments::raw(cx, number);
+        cx.when(row.equals(0), |cx| cx.ret(1));
+        arguments::skip_32_bit_callers(cx);
+        let arguments = if has_record {
+            Arguments::Record
+        } else {
+            Arguments::Registers { number }
+        };
         let (position, index) = (cx.shr(row, 16), cx.and(row, 0xffff));
         branch(cx, position, 1, groups, &mut |cx, events| {
             let index = if events.len() == 1 {

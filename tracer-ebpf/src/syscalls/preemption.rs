@@ -1,0 +1,28 @@
+//! Syscall probes on a kernel that preempts them.
+//!
+//! While one run of a program is preempted, the kernel skips that program on that CPU, for whole
+//! time slices of other threads. It does not preempt programs on the `raw_syscalls` tracepoints,
+//! which cost more because it first makes a record of every syscall.
+
+use std::sync::OnceLock;
+
+use crate::features::{self, Release};
+
+/// The first releases that preempt programs on the raw tracepoints, and on each syscall's own.
+pub const OF_RAW: Release = (6, 13);
+pub const OF_SEPARATE: Release = (7, 2);
+
+/// The tracepoints to use instead, for entry and exit, if this kernel preempts from `since` on.
+pub fn refuge(since: Release) -> Option<[u64; 2]> {
+    static EVENTS: OnceLock<Option<[u64; 2]>> = OnceLock::new();
+    let find = || is_enabled().then(sonde_host::syscalls::common_events)?;
+    (features::release() >= since).then(|| *EVENTS.get_or_init(find))?
+}
+
+fn is_enabled() -> bool {
+    let options = std::fs::read_to_string("/proc/cmdline").unwrap_or_default();
+    let is_off = |option| matches!(option, "preempt=none" | "preempt=voluntary");
+    let system = rustix::system::uname();
+    system.version().to_string_lossy().contains("PREEMPT")
+        && !options.split_whitespace().any(is_off)
+}
