@@ -291,7 +291,7 @@ impl Arguments {
 
 /// Splits at spaces. Quotes group only where they enclose whole words, so that a command that
 /// bpftrace runs, such as `python3 -c print("a")`, means the same here.
-fn split_command(mut rest: &str) -> Vec<OsString> {
+pub fn split_command(mut rest: &str) -> Vec<OsString> {
     let mut words = Vec::new();
     loop {
         rest = rest.trim_start_matches(' ');

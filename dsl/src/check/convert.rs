@@ -84,6 +84,9 @@ impl Checker<'_> {
             longest = longest.max(text.len() as u32);
             constants.push(u64::from(self.code.constant(text.as_bytes()).0));
         }
+        // One function can have many points, such as each of its return instructions.
+        let is_known = constants.windows(2).all(|pair| pair[0] == pair[1]);
+        let index = if is_known { Word::Imm(0) } else { index };
         Value::word(
             Type::Interned(longest + 1),
             self.code.lookup(constants, index),

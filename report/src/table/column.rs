@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use super::{Datum, Entry};
+use crate::profile::rows::expand;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Style {
@@ -108,9 +109,14 @@ impl Column {
 
     pub fn write_row(columns: &[Column], entry: &Entry, out: &mut Vec<u8>) {
         write_line(columns, out, |column| {
-            entry
-                .get(&column.source)
-                .map_or("-".into(), |datum| column.style.apply(&datum))
+            let text = |source: &str| {
+                let datum = entry.get(source);
+                datum.map_or("-".into(), |datum| column.style.apply(&datum))
+            };
+            match column.source.contains('{') {
+                true => expand(&column.source, text),
+                false => text(&column.source),
+            }
         });
     }
 }

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Arg, ArgAction, ArgGroup, Command, value_parser};
 
 use super::header::{Header, Parameter, ValueKind};
+use super::pattern;
+use crate::arguments::split_command;
 
 const OF_EVERY_TOOL: [&str; 3] = [
     "-p --pid PIDS:ids  Only these processes, with commas between",
@@ -60,6 +62,8 @@ pub struct Flags {
     pub values: BTreeMap<&'static str, Option<String>>,
     /// The argument that names events, if the tool has one.
     pub pattern: Option<&'static str>,
+    /// The flags that are parts of probes' names.
+    pub names: Vec<&'static str>,
     pub output: Option<PathBuf>,
     pub command: Option<Vec<OsString>>,
 }
@@ -131,7 +135,15 @@ fn check(kind: ValueKind, text: &str) -> Result<String, &'static str> {
                 .or(at_least(1, text))
                 .ok_or("expected an error such as ENOENT, or its number")
         }
-        ValueKind::Choice(_) | ValueKind::Text | ValueKind::Probe => Ok(text.into()),
+        ValueKind::Name if !pattern::is_plain(text) => Err("expected no quotes or backslashes"),
+        ValueKind::Disk => {
+            let name = text.trim_start_matches("/dev/");
+            let device = format!("/sys/block/{}/size", name.replace('/', "!"));
+            (Path::new(&device).exists().then(|| name.into()))
+                .ok_or("expected one of the disks in /sys/block")
+        }
+        ValueKind::Command if text.trim().is_empty() => Err("expected a command"),
+        _ => Ok(text.into()),
     }
 }
 
@@ -177,7 +189,7 @@ impl Syntax {
             false => "Write to this file",
         };
         let output = Arg::new("output")
-            .short('o')
+            .short(Some('o').filter(|&o| parameters.iter().all(|own| own.short != Some(o))))
             .long("output")
             .value_name("FILE");
         // strace's users write no `--` before the command.
@@ -222,7 +234,7 @@ impl Syntax {
         let mut parameters: Vec<_> = own.map(Parameter::parse).collect::<Result<_>>()?;
         for spec in header.all("shared").flat_map(|line| line.split(", ")) {
             let Parameter { name, short, .. } = Parameter::parse(spec)?;
-            let mut shared = SHARED.into_iter().flat_map(Parameter::parse);
+            let mut shared = (SHARED.into_iter().chain(OF_EVERY_TOOL)).flat_map(Parameter::parse);
             let shared = shared.find(|shared| shared.name == name);
             let shared = shared.with_context(|| format!("no shared flag is called --{name}"))?;
             parameters.push(Parameter { short, ..shared });
@@ -233,13 +245,12 @@ impl Syntax {
             Some(_) => standard.extend(OF_STACK_TOOLS),
             None => {}
         }
-        if parameters
-            .iter()
-            .all(|parameter| parameter.name != "duration")
-        {
-            standard.push("duration SECONDS:seconds  Stop after this long");
+        standard.push("duration SECONDS:seconds  Stop after this long");
+        for parameter in standard.into_iter().flat_map(Parameter::parse) {
+            if parameters.iter().all(|own| own.name != parameter.name) {
+                parameters.push(parameter);
+            }
         }
-        parameters.extend(standard.into_iter().flat_map(Parameter::parse));
         Ok(parameters)
     }
 
@@ -263,7 +274,14 @@ impl Syntax {
                     0 => {}
                     count => _ = flags.values.insert(name, Some(count.to_string())),
                 },
+                Some((_, ValueKind::Command)) => {
+                    let line = matches.remove_one::<String>(name);
+                    flags.command = flags.command.or(line.as_deref().map(split_command));
+                }
                 Some((_, kind)) => {
+                    flags
+                        .names
+                        .extend((kind == ValueKind::Name).then_some(name));
                     flags.pattern = flags.pattern.or((kind == ValueKind::Probe).then_some(name));
                     let text = matches.remove_one::<String>(name);
                     flags.values.extend(text.map(|text| (name, Some(text))));

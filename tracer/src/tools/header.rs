@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-const KEYS: [&str; 21] = [
+const KEYS: [&str; 22] = [
     "argument",
     "banner",
     "column",
@@ -17,6 +17,7 @@ const KEYS: [&str; 21] = [
     "match",
     "probe",
     "row",
+    "scope",
     "shared",
     "stacks",
     "summary",
@@ -118,6 +119,12 @@ pub enum ValueKind {
     /// Whole numbers, with commas between.
     Numbers,
     Text,
+    /// Part of a probe's name, which replaces `{flag}` in the script.
+    Name,
+    /// The name of a whole disk.
+    Disk,
+    /// A command line, in place of `-- COMMAND`.
+    Command,
     /// An error's name or number.
     Errno,
     /// One of these words, which have commas between.
@@ -166,6 +173,9 @@ impl Parameter {
                     "address" => ValueKind::Address,
                     "ids" => ValueKind::Ids,
                     "text" => ValueKind::Text,
+                    "name" => ValueKind::Name,
+                    "disk" => ValueKind::Disk,
+                    "command" => ValueKind::Command,
                     "probe" => ValueKind::Probe,
                     kind => bail!("unknown kind of value '{kind}'"),
                 };

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use sonde_dsl::host::Host;
+use sonde_dsl::ir::Program;
 use sonde_dsl::probe::ProbeKind;
 use sonde_dsl::source::Source;
 use sonde_report::profile::rows::expand;
@@ -69,6 +70,14 @@ impl Invocation {
         printable(text).into()
     }
 
+    /// How many probes are of the first one's type.
+    pub fn points(program: &Program) -> usize {
+        let points = program.probes.iter().flat_map(|probe| &probe.points);
+        let mut kinds = points.map(|point| point.kind);
+        let first = kinds.next();
+        1 + kinds.filter(|&kind| Some(kind) == first).count()
+    }
+
     fn probes_user_code(&self) -> bool {
         let uses_pthread = self
             .header
@@ -86,8 +95,12 @@ impl Invocation {
             pid,
             command: self.flags.command.clone(),
             duration: self.flags.seconds("duration"),
-            // Probes in a process's own code are best set in that process alone.
-            script_picks_processes: pid.is_none() || !self.probes_user_code(),
+            script_picks_processes: match self.entries("scope").next() {
+                Some("process") => pid.is_none() && self.flags.command.is_none(),
+                Some(_) => true,
+                // Probes in a process's own code are best set in that process alone.
+                None => pid.is_none() || !self.probes_user_code(),
+            },
             processes: self.processes.clone(),
             ..Settings::default()
         }
@@ -116,7 +129,22 @@ impl Invocation {
     fn script(&self) -> Result<String> {
         let mut text = self.tool.text.to_owned();
         if let Some(template) = self.entries("probe").next() {
-            text = text.replace("\n$1", &format!("\n{}", self.probe(template)?));
+            let probe = self.probe(template)?;
+            if let Some(pattern) = self.flags.pattern.and_then(|name| self.flags.text(name))
+                && text.contains("\n$2")
+            {
+                let place = pattern
+                    .rsplit_once(':')
+                    .map_or("*".into(), |(place, _)| format!("{place}:*"));
+                let (place, _) = pattern::split(&place)?;
+                text = text.replace("{place}", &place.replace('"', "\\\""));
+                text = text.replace("\n$2", &format!("\n{}", pattern::returns(&probe)?));
+            }
+            text = text.replace("\n$1", &format!("\n{probe}"));
+        }
+        for name in &self.flags.names {
+            let value = self.flags.text(name).unwrap_or_default();
+            text = text.replace(&format!("{{{name}}}"), value);
         }
         text += "\n";
         text += &self.target.macros();
@@ -156,7 +184,9 @@ impl Invocation {
         } else {
             ""
         };
-        let probe = if script.contains("\n$1") {
+        let probe = if script.contains("\n$2") {
+            " ENTRY RETURN"
+        } else if script.contains("\n$1") {
             " PROBE"
         } else {
             ""

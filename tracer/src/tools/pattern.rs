@@ -3,11 +3,15 @@
 use anyhow::{Result, anyhow, bail, ensure};
 use regex_lite::Regex;
 
+/// Whether the text can stand between quotes in a script.
+pub fn is_plain(text: &str) -> bool {
+    text.chars().all(|c| !c.is_control() && !"\"\\".contains(c))
+}
+
 /// The probe, up to the name of the event, and that name.
-fn split(pattern: &str) -> Result<(String, &str)> {
-    let is_plain = |c: char| !c.is_control() && !"\"\\".contains(c);
+pub fn split(pattern: &str) -> Result<(String, &str)> {
     ensure!(
-        pattern.chars().all(is_plain),
+        is_plain(pattern),
         "a pattern cannot hold quotes or backslashes"
     );
     let file = |name: &str| match name {
@@ -32,6 +36,7 @@ fn split(pattern: &str) -> Result<(String, &str)> {
             )
         }
         ("u", (library, name)) => (format!("usdt:{}:*:", quoted(&file(library))), name),
+        (_, ("", name)) if pattern.starts_with(':') => ("uprobe:".into(), name),
         (_, ("", name)) => ("kprobe:".into(), name),
         (_, (library, name)) => (format!("uprobe:{}:", quoted(&file(library))), name),
     })
@@ -79,6 +84,17 @@ pub fn by_regex(pattern: &str, list: impl FnOnce(&str) -> Result<Vec<String>>) -
     Ok(probes.join(", "))
 }
 
+/// The probes on the returns of the same functions.
+pub fn returns(probes: &str) -> Result<String> {
+    match probes.split_once("probe:") {
+        Some((kind @ ("k" | "u"), _)) => {
+            let [entry, exit] = ["", "ret"].map(|ret| format!(", {kind}{ret}probe:"));
+            Ok(format!(", {probes}").replace(&entry, &exit)[2..].into())
+        }
+        _ => bail!("only a function can be timed, and '{probes}' is none"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -88,6 +104,7 @@ mod tests {
         for (pattern, probe) in [
             ("tcp_send*", "kprobe:tcp_send*"),
             ("p::vfs_read", "kprobe:vfs_read"),
+            (":main", "uprobe:main"),
             ("c:malloc", "uprobe:libc:malloc"),
             ("p:/opt/my app:main", "uprobe:\"/opt/my app\":main"),
             ("t:sched:sched_switch", "tracepoint:sched:sched_switch"),

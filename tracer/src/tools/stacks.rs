@@ -135,15 +135,7 @@ impl<'a> Stacks<'a> {
             return Ok(());
         };
         let line = expand(template, |name| match name {
-            "points" => {
-                let mut kinds = program
-                    .probes
-                    .iter()
-                    .flat_map(|p| &p.points)
-                    .map(|p| p.kind);
-                let first = kinds.next();
-                (1 + kinds.filter(|&kind| Some(kind) == first).count()).to_string()
-            }
+            "points" => Invocation::points(program).to_string(),
             _ => self.invocation.describe(name),
         });
         self.destination.write(|out| writeln!(out, "{line}"))

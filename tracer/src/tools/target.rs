@@ -118,9 +118,11 @@ impl Target {
             "// What is traced: the current thread, or the thread `task`.\n\
              macro is_target({map}) {{ {current} }}\n\
              macro is_target_task({map}, task) {{ {any} }}\n\
+             macro has_target() {{ {} }}\n\
              \n\
              macro pid_namespace() {{ {namespace} }}\n\
              macro in_first_pid_namespace() {{ {} }}\n",
+            !self.tests.is_empty(),
             namespace == FIRST_PID_NAMESPACE
         )
     }

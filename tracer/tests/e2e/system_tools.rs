@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::harness::*;
 
 /// Runs a tool on a command, in an empty directory.
-fn run(tool: &[&str], command: &[&str]) -> Output {
+pub fn run(tool: &[&str], command: &[&str]) -> Output {
     let directory = tempfile::tempdir().unwrap();
     sonde(tool)
         .arg("--")
@@ -22,12 +22,12 @@ fn on_events(tool: &[&str], subject: &str, count: u32) -> Output {
 }
 
 /// These fields of each JSON row.
-fn fields(out: &Output, names: &[&str]) -> Vec<Value> {
+pub fn fields(out: &Output, names: &[&str]) -> Vec<Value> {
     let pick = |row: Value| names.iter().map(|name| row[name].clone()).collect();
     out.json().into_iter().map(pick).collect()
 }
 
-fn total(histogram: &Value) -> u64 {
+pub fn total(histogram: &Value) -> u64 {
     histogram
         .as_array()
         .unwrap()

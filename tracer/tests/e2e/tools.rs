@@ -73,6 +73,7 @@ fn every_tool_has_help_and_shows_a_script_that_compiles() {
             .lines()
             .last()
             .unwrap()
+            .replace("ENTRY RETURN", "u:libc:getppid ur:libc:getppid")
             .replace("PROBE", "t:sched:sched_switch");
         let parameters = last_line.split_once(".bt").unwrap().1.split_whitespace();
         let compile = sonde(["--mode", "codegen", "-"]).args(parameters);

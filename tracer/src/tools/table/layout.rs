@@ -30,6 +30,7 @@ pub struct Summary {
     pub details: Option<(String, usize)>,
     pub sort: Option<String>,
     pub top: Option<usize>,
+    pub is_ascending: bool,
     /// Each summary includes the ones before it.
     pub is_cumulative: bool,
     pub clears_screen: bool,
@@ -45,7 +46,7 @@ impl<'a> Layout<'a> {
                 .map(|text| expand(text, |name| invocation.describe(name)))
         };
         let column =
-            |line: String| Column::parse(&line).with_context(|| format!("bad column '{line}'"));
+            |line: &str| Column::parse(line).with_context(|| format!("bad column '{line}'"));
         let mut filters = Vec::new();
         for (field, flag) in invocation
             .entries("match")
@@ -73,7 +74,10 @@ impl<'a> Layout<'a> {
         let words: Vec<_> = filled("summary").collect();
         Ok(Self {
             invocation,
-            columns: filled("column").map(column).collect::<Result<_>>()?,
+            columns: invocation
+                .entries("column")
+                .map(column)
+                .collect::<Result<_>>()?,
             filters,
             frames: frames.transpose()?,
             histogram: filled("histogram").find_map(|line| {
@@ -165,7 +169,10 @@ impl<'a> Layout<'a> {
         }
         for detail in &entry.details {
             self.write_line(out, "detail", detail);
-            detail.write_stacks(out, 0);
+            let mut own_fields = detail.fields.iter().skip(entry.fields.len());
+            if own_fields.any(|(_, datum)| matches!(datum, Datum::Stack(_))) {
+                detail.write_stacks(out, 0);
+            }
         }
         self.write_line(out, "tail", entry);
     }
@@ -182,6 +189,7 @@ impl Summary {
                 }
                 ("sort", source) => summary.sort = Some(source.into()),
                 ("top", count) => summary.top = count.parse().ok().filter(|&count| count > 0),
+                ("ascending", "") => summary.is_ascending = true,
                 ("cumulative", "") => summary.is_cumulative = true,
                 ("cycles", "") => summary.finds_cycles = true,
                 ("screen", "") => summary.clears_screen = true,

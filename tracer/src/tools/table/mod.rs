@@ -108,6 +108,9 @@ impl<'a> Table<'a> {
         entries.append(&mut self.cycles);
         entries.retain(|entry| self.layout.accepts(entry));
         entries.truncate(summary.top.unwrap_or(usize::MAX));
+        if summary.is_ascending {
+            entries.reverse();
+        }
         if let Some((map, most)) = &summary.details {
             for detail in std::mem::take(&mut self.details).sorted(Some(map)) {
                 let owner = entries
@@ -154,9 +157,13 @@ impl Sink for Table<'_> {
                 .is_some_and(|summary| summary.reads(&map.name) && !summary.is_cumulative)
     }
 
-    fn attached(&mut self, _: &mut dyn Engine, _: &mut Values) -> Result<()> {
-        self.layout
-            .write_line(&mut self.out, "banner", &Entry::default());
+    fn attached(&mut self, _: &mut dyn Engine, values: &mut Values) -> Result<()> {
+        let points = Datum::Number(Invocation::points(values.program) as i128);
+        let facts = Entry {
+            fields: vec![("points".into(), points)],
+            ..Entry::default()
+        };
+        self.layout.write_line(&mut self.out, "banner", &facts);
         if self.layout.summary.is_none() {
             self.layout.write_headings(&mut self.out);
         }
