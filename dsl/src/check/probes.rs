@@ -137,7 +137,6 @@ impl Checker<'_> {
         {
             let span = first.span.to(last.span);
             match self.script.config.missing_probes {
-                Leniency::Error if super::has_error(&self.walk.diagnostics) => {}
                 Leniency::Error => self.report(Diagnostic::error(span, "Probe has no valid attach points.")),
                 Leniency::Warn => self.report(Diagnostic::warning(
                     span,
