@@ -56,14 +56,17 @@ impl Event {
             Role::Replay => section = section.replacen("sys_enter_", "sys_exit_", 1),
             Role::Probes | Role::ReplayAtExec => {}
         }
-        cx.program(&section, |cx| {
+        let entry = cx.program(&section, |cx| {
             cx.set_site(site);
             code(cx);
             // With 0 the kernel would hide the event from everyone else who records it with perf.
             if let Source::Tracepoint(_) = self.source {
                 cx.ret(1);
             }
-        })
+        });
+        // For tools that list programs.
+        cx.object.functions[entry.0 as usize].name = first.point(cx.program).name.clone();
+        entry
     }
 }
 
