@@ -30,6 +30,9 @@ pub const URETPROBE: Provider = Provider {
 
 const FORCE: &str = "Use --unsafe to force attachment. WARNING: This option could lead to data corruption in the target process.";
 
+/// The C library's resolvers that pick the kernel's code.
+const IN_THE_VDSO: [&str; 2] = ["time", "gettimeofday"];
+
 /// A name of the form `[file:][cpp:]function`.
 struct Wanted<'a> {
     file: &'a str,
@@ -191,10 +194,8 @@ fn in_function(
 ) -> Result<Vec<UserSite>> {
     let (machine, Function { name, size, .. }) = (request.machine, function);
     let is_safe = !machine.settings.allow_unsafe;
-    if is_exact && function.is_resolver {
-        machine.warn(format!(
-            "{name} only picks an implementation for this processor when a program starts. To trace the calls, install the debug symbols and probe '__{name}_*'"
-        ));
+    if function.is_resolver && offset == 0 {
+        return in_implementations(request, binary, function);
     }
     if is_exact && is_safe && *size == 0 {
         let message = format!("Could not determine boundary for {name} (symbol has size 0).");
@@ -223,6 +224,29 @@ fn in_function(
         return Err(invalid_with(message, FORCE.to_owned()));
     }
     Ok(Vec::from_iter(binary.site(address)))
+}
+
+/// A resolver runs once, when a program starts. The calls go to the function that it picked.
+fn in_implementations(
+    request: &Request<'_>,
+    binary: &Binary,
+    resolver: &Function,
+) -> Result<Vec<UserSite>> {
+    let name = &resolver.name;
+    if IN_THE_VDSO.contains(&name.trim_start_matches('_')) {
+        let message = format!("{name} runs in the kernel's vDSO, which takes no probes");
+        return Err(missing(message, None));
+    }
+    let mut sites = Vec::new();
+    for function in binary.implementations(resolver) {
+        sites.extend(in_function(request, binary, &function, 0, false)?);
+    }
+    if sites.is_empty() {
+        let message = format!("{name} only picks an implementation when a program starts");
+        let hint = "Probe the implementation by its own name.".to_owned();
+        return Err(missing(message, hint));
+    }
+    Ok(sites)
 }
 
 fn at_address(request: &Request<'_>, file: &str, address: u64) -> Result<Vec<ProbePoint>> {

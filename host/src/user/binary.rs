@@ -148,6 +148,29 @@ impl Binary {
         }
     }
 
+    /// The functions that a resolver picks from, each under the resolver's name.
+    pub fn implementations(&self, resolver: &Function) -> Vec<Function> {
+        // A resolver also takes the address of data, which may share a segment with code.
+        let text = self.elf.section(".text");
+        let is_code = |address: &u64| {
+            text.as_ref()
+                .is_some_and(|text| address.wrapping_sub(text.address) < text.bytes.len() as u64)
+        };
+        let implementation = |address| Function {
+            name: resolver.name.clone(),
+            address,
+            size: self.function_at(address).map_or(0, |found| found.size),
+            is_resolver: false,
+        };
+        let code = self.code(resolver);
+        in_order(
+            code.addresses_taken()
+                .filter(is_code)
+                .map(implementation)
+                .collect(),
+        )
+    }
+
     /// Whether a C++ exception or a Rust panic may pass through its functions.
     pub fn has_exception_tables(&self) -> bool {
         *self.unwinds.get_or_init(|| {

@@ -33,6 +33,15 @@ fn sees_arguments_and_results_in_every_thread() {
 }
 
 #[test]
+fn follows_a_function_that_is_chosen_at_start_up() {
+    let text = "u:libc:strlen /str(arg0) == \"measure me\"/ { @calls = count(); @in[tid] = 1; }
+        ur:libc:strlen /@in[tid]/ { @lengths = sum(retval); delete(@in, tid); }";
+    let out = on("lengths", &[7], text);
+    assert_eq!([out.value("@calls"), out.value("@lengths")], [7, 70]);
+    script("u:libc:gettimeofday { }").fails("runs in the kernel's vDSO");
+}
+
+#[test]
 fn probes_on_one_function_run_in_order() {
     on_every_kernel();
     let text = "u:FILE:add { print(1) } u:FILE:ad* /func == \"add\"/ { print(2) } u:FILE:add { print(3) }";

@@ -47,6 +47,13 @@ impl Code<'_> {
         Some(exits)
     }
 
+    /// The addresses that it computes, as it would to return a pointer to a function.
+    pub fn addresses_taken(&self) -> impl Iterator<Item = u64> {
+        self.instructions()
+            .filter(|found| found.mnemonic() == Mnemonic::Lea && found.is_ip_rel_memory_operand())
+            .map(|found| found.ip_rel_memory_address())
+    }
+
     /// A Go function starts by checking that its stack has room, and starts again if it had to
     /// grow or to yield. This is the first instruction that runs just once for each call; the
     /// arguments and the stack pointer are still as they were.
