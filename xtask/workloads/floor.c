@@ -1,5 +1,5 @@
 // floor TRACEPOINT_ID...: keeps an empty BPF program on each tracepoint until it is interrupted.
-// No tracer that attaches there can cost less.
+// No tracer that attaches there can cost less. A name in place of an id is a raw tracepoint.
 
 #include <linux/bpf.h>
 #include <linux/perf_event.h>
@@ -18,17 +18,22 @@ int main(int argc, char **argv) {
         {.code = BPF_JMP | BPF_EXIT},
     };
     static union bpf_attr load;
-    load.prog_type = BPF_PROG_TYPE_TRACEPOINT;
     load.insn_cnt = 2;
     load.insns = (unsigned long)return_zero;
     load.license = (unsigned long)"Dual MIT/GPL";
-    int program = syscall(SYS_bpf, BPF_PROG_LOAD, &load, sizeof load);
 
     for (int i = 1; i < argc; i++) {
+        int is_raw = atol(argv[i]) == 0;
+        load.prog_type = is_raw ? BPF_PROG_TYPE_RAW_TRACEPOINT : BPF_PROG_TYPE_TRACEPOINT;
+        int program = syscall(SYS_bpf, BPF_PROG_LOAD, &load, sizeof load);
+        static union bpf_attr raw;
+        raw.raw_tracepoint.name = (unsigned long)argv[i];
+        raw.raw_tracepoint.prog_fd = program;
         struct perf_event_attr point = {
             .type = PERF_TYPE_TRACEPOINT, .size = sizeof point, .config = atol(argv[i])};
-        int event = syscall(SYS_perf_event_open, &point, -1, 0, -1, 0);
-        if (program < 0 || event < 0 || ioctl(event, PERF_EVENT_IOC_SET_BPF, program)) {
+        int event = is_raw ? syscall(SYS_bpf, BPF_RAW_TRACEPOINT_OPEN, &raw, sizeof raw)
+                           : syscall(SYS_perf_event_open, &point, -1, 0, -1, 0);
+        if (event < 0 || (!is_raw && ioctl(event, PERF_EVENT_IOC_SET_BPF, program))) {
             perror("cannot attach an empty program");
             return 1;
         }

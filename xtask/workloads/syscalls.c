@@ -3,7 +3,8 @@
 //
 // The calls are made inline and from a few frames down, so that a walk of the frame pointers gives
 // the right stack. NAME is getppid, getuid, openat (of a missing file) or switch, which hands the
-// CPU to a second thread through a pipe, and has it handed back: two context switches.
+// CPU to a second thread through a pipe, and has it handed back: two context switches. It can
+// also be one of events.h, whose batches are smaller.
 
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -29,6 +30,8 @@ static inline __attribute__((always_inline)) long call(long number, long a, long
     return syscall(number, a, b, c);
 #endif
 }
+
+#include "events.h"
 
 static void *hand_back(void *unused) {
     char byte;
@@ -78,14 +81,18 @@ int main(void) {
                       : !strcmp(name, "getuid") ? SYS_getuid
                       : !strcmp(name, "openat") ? SYS_openat
                                                 : SYS_write;
+        const struct event *event = find_event(name);
         double times[batches];
         for (int i = 0; i < batches; i++) {
             double start = now();
-            batch(number, DEPTH);
+            for (int n = 0; event && n < event->per_batch; n++)
+                event->cause();
+            if (!event)
+                batch(number, DEPTH);
             times[i] = now() - start;
         }
         qsort(times, batches, sizeof *times, ascending);
-        printf("%f\n", times[batches / 2] / BATCH);
+        printf("%f\n", times[batches / 2] / (event ? event->per_batch : BATCH));
         fflush(stdout);
     }
 }

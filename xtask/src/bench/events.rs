@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 
 use super::Bench;
 use super::process::Process;
-use super::table::{Row, Target, Unit};
+use super::table::{Row, Target, Unit, geometric_mean};
 use super::workload::{self, CALLS_PER_BATCH, Caller};
 
 const ROUNDS: usize = 3;
@@ -170,8 +170,7 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
     }
     if results.len() == SCRIPTS.len() {
         let mean = |time: &dyn Fn(&Added) -> f64| {
-            let logarithms = results.iter().map(|(_, added)| time(added).max(1.0).ln());
-            (logarithms.sum::<f64>() / results.len() as f64).exp()
+            geometric_mean(results.iter().map(|(_, added)| time(added).max(1.0)))
         };
         let means = [0, 1].map(|tracer| mean(&|added| added.tracers[tracer].traced));
         let floor = mean(&|added| added.floor.traced);

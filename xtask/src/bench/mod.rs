@@ -3,13 +3,16 @@
 mod events;
 mod folded;
 mod memory;
+mod namesakes;
 mod off_cpu;
 mod process;
 mod profile;
 mod programs;
 mod scale;
 mod startup;
+mod strace;
 mod table;
+mod tools;
 mod workload;
 
 use std::path::PathBuf;
@@ -91,11 +94,23 @@ const BENCHMARKS: &[Benchmark] = &[
         peer: "",
         run: scale::growth,
     },
+    Benchmark {
+        name: "strace",
+        title: "Time added to each syscall of `dd bs=1k`",
+        peer: "peer",
+        run: strace::cost,
+    },
+    Benchmark {
+        name: "tools",
+        title: "The packaged tools: start-up, and time added per event",
+        peer: "libbpf-tools",
+        run: tools::cost,
+    },
 ];
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The folder that holds bpftrace, perf and offcputime-libbpf
+    /// The folder that holds bpftrace, perf, strace, and libbpf-tools as NAME-libbpf
     #[arg(long, value_name = "DIR")]
     peers: PathBuf,
     /// Measure this binary instead of a fresh release build

@@ -10,7 +10,9 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use tempfile::NamedTempFile;
 
 use super::memory::{Memory, bpf_objects};
@@ -73,10 +75,35 @@ impl Process {
         Ok(process)
     }
 
+    /// The seconds until a tool's first output on a terminal, where it holds none back.
+    pub fn time_to_first_output(command: &mut Command) -> Result<f64> {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let terminal = openpt(flags)?;
+        unlockpt(&terminal)?;
+        let process = Self::start(command, ioctl_tiocgptpeer(&terminal, flags)?)?;
+        let mut output = [PollFd::new(&terminal, PollFlags::IN)];
+        poll(&mut output, Some(&LIMIT.try_into()?))?;
+        let seconds = process.started.elapsed().as_secs_f64();
+        let has_printed = output[0].revents().contains(PollFlags::IN);
+        ensure!(has_printed, "{} failed\n{}", process.name, process.stderr());
+        Ok(seconds)
+    }
+
     pub fn interrupt(mut self) -> Result<()> {
-        kill_process(Pid::from_child(&self.child), Signal::INT)?;
-        self.wait_until(|| self.has_exited())?;
+        self.stop()?;
         self.finish().map(drop)
+    }
+
+    /// Interrupts, and waits for an exit with any status.
+    pub fn stop(&self) -> Result<()> {
+        ensure!(
+            !self.has_exited(),
+            "{} exited early\n{}",
+            self.name,
+            self.stderr()
+        );
+        kill_process(Pid::from_child(&self.child), Signal::INT)?;
+        self.wait_until(|| self.has_exited())
     }
 
     /// Waits for a successful exit, and returns the seconds since the start.
@@ -133,7 +160,7 @@ impl Process {
         Ok(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
     }
 
-    fn stderr(&self) -> String {
+    pub fn stderr(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.stderr).unwrap_or_default()).into_owned()
     }
 }

@@ -12,6 +12,7 @@ pub enum Unit {
 impl Unit {
     pub fn show(self, value: f64) -> String {
         match self {
+            _ if value.is_nan() => String::new(),
             Self::Seconds if value < 1.0 => format!("{:.1} ms", value * 1e3),
             Self::Seconds => format!("{value:.2} s"),
             Self::Nanoseconds => format!("{value:.0} ns"),
@@ -55,6 +56,10 @@ impl Row {
         }
     }
 
+    pub fn unmeasured(measure: impl Into<String>, reason: &str) -> Self {
+        Self::alone(measure, Unit::Count, f64::NAN).note(format!("not measured: {reason}"))
+    }
+
     pub fn beside(measure: impl Into<String>, unit: Unit, [sonde, peer]: [f64; 2]) -> Self {
         Self {
             peer: Some(peer),
@@ -74,6 +79,7 @@ impl Row {
 
     pub fn met(&self) -> Option<bool> {
         Some(match self.target? {
+            _ if self.sonde.is_nan() => false,
             Target::TimesBetter(times) => self.sonde * times <= self.peer?,
             Target::NoWorse { noise } => self.sonde <= self.peer? + noise,
             Target::AtLeast(least) => self.sonde >= least,
@@ -105,6 +111,11 @@ impl Row {
         ]
         .map(Option::unwrap_or_default)
     }
+}
+
+pub fn geometric_mean(values: impl Iterator<Item = f64>) -> f64 {
+    let logarithms: Vec<_> = values.map(f64::ln).collect();
+    (logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp()
 }
 
 /// Columns with nothing in them are left out.

@@ -37,6 +37,7 @@ impl Caller {
     pub fn start(bench: &Bench) -> Result<Self> {
         let mut command = Command::new(compile(bench, "syscalls")?);
         let mut child = command
+            .current_dir(bench.scratch.path())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
