@@ -115,6 +115,22 @@ fn tcpretrans_counts() {
 }
 
 #[test]
+fn tcpretrans_shows_both_halves_of_a_handshake() {
+    on_every_kernel();
+    let out = on(&["tcpretrans", "--json"], "ignore");
+    let mut rows = fields(&out, &["comm", "laddr", "lport", "rport", "state"]);
+    rows.sort_by_key(ToString::to_string);
+    rows.dedup();
+    assert_eq!(
+        rows,
+        [
+            json!(["connections", "::1", 6002, 7006, "SYN_SENT"]),
+            json!(["connections", "::1", 7006, 6002, "NEW_SYN_RECV"]),
+        ]
+    );
+}
+
+#[test]
 fn gethostlatency_shows_each_look_up() {
     on_every_kernel();
     let tool = sonde(["gethostlatency", "--json", "-p"]);

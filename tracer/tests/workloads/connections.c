@@ -3,9 +3,11 @@
 //   talk     A child called "server" takes three connections, and a fourth is refused.
 //   lose     Data is dropped until it has been sent again twice. Waits for a line or the end of
 //            input once it is connected, and prints the kernel's count of retransmissions.
+//   ignore   A client ignores its server's answer until the server has sent it again.
 //   look-up  Names that need no name server.
 
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <net/if.h>
 #include <netdb.h>
@@ -82,11 +84,26 @@ static struct tcp_info info(int fd) {
     return info;
 }
 
+static void drop_input(int fd) {
+    struct sock_fprog drop = {1, &(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0)};
+    MUST(setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &drop, sizeof drop) == 0);
+}
+
+static void ignore(void) {
+    struct addrinfo *remote = address("::1", "7006");
+    int client = bound("::1", "6002");
+    listener("::1", "7006");
+    drop_input(client);
+    fcntl(client, F_SETFL, O_NONBLOCK);
+    MUST(connect(client, remote->ai_addr, remote->ai_addrlen) < 0);
+    while (info(client).tcpi_total_retrans < 2)
+        usleep(10000);
+}
+
 static void lose(void) {
     int listening = listener("127.0.0.1", "7004");
     int client = dial("127.0.0.1", "6001", "7004"), server = accept(listening, NULL, NULL);
-    struct sock_fprog drop = {1, &(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0)};
-    MUST(setsockopt(server, SOL_SOCKET, SO_ATTACH_FILTER, &drop, sizeof drop) == 0);
+    drop_input(server);
     fputs("connected\n", stderr);
     getchar();
     MUST(write(client, buffer, 100) == 100);
@@ -107,6 +124,8 @@ int main(int argc, char **argv) {
         talk();
     } else if (strcmp(argv[1], "lose") == 0) {
         lose();
+    } else if (strcmp(argv[1], "ignore") == 0) {
+        ignore();
     } else {
         address("127.0.0.7", NULL), address(NULL, "80");
         MUST(gethostbyname("127.0.0.8") && gethostbyname2("::1", AF_INET6));
