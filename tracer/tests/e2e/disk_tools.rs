@@ -46,8 +46,11 @@ fn biolatency_counts_each_request() {
         &["biolatency", "-DF", "--json"],
         &THREE_WRITES_AND_TWO_READS,
     );
-    let summary =
-        |row: serde_json::Value| json!([row["disk"], row["flags"], total(&row["latency"])]);
+    // Only some kernels mark a direct read as synchronous.
+    let summary = |row: serde_json::Value| {
+        let flags = row["flags"].as_str().unwrap().replace("Sync-Read", "Read");
+        json!([row["disk"], flags, total(&row["latency"])])
+    };
     assert_eq!(
         Vec::from_iter(out.json().into_iter().map(summary)),
         [
