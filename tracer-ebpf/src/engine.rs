@@ -149,7 +149,7 @@ impl Engine for KernelEngine {
     fn fire(&mut self, probe: ProbeId, repeat: u32) -> Result<Fired> {
         self.maps.prepare(probe)?;
         let index = self.fired.binary_search_by_key(&probe, |fired| fired.probe);
-        self.events.while_firing( || match index {
+        self.events.while_firing(|| match index {
             Ok(index) => self.fired[index].fire(repeat),
             Err(_) => self.attacher.iterate(probe),
         })

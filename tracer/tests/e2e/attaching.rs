@@ -32,7 +32,10 @@ fn tracefs_need_not_be_mounted() {
     let hidden = "umount -l /sys/kernel/tracing /sys/kernel/debug 2>/dev/null; \"$@\" && ! grep tracefs /proc/mounts";
     let text = "t:sched:sched_process_exec /pid == cpid/ { print(str(args.filename)); }";
     let tracer = script(text).child(program("/bin/true"));
-    tracer.under(["unshare", "-m", "sh", "-c", hidden, "sh"]).run().is("/bin/true");
+    tracer
+        .under(["unshare", "-m", "sh", "-c", hidden, "sh"])
+        .run()
+        .is("/bin/true");
 }
 
 #[test]
@@ -57,11 +60,17 @@ fn imports_are_checked() {
     write("double.bt", "macro double(x) { x * 2 }");
     write("helper.bpf.c", "");
     let importing = |name: &str| {
-        write("main.bt", &format!("import \"{name}\"; begin {{ print(double(21)); }}"));
+        write(
+            "main.bt",
+            &format!("import \"{name}\"; begin {{ print(double(21)); }}"),
+        );
         sonde([folder.path().join("main.bt").display()])
     };
     importing("double.bt").run().is("42");
     importing("helper.bpf.c").fails("no C compiler");
-    program("chmod").arg("o+w").arg(folder.path().display()).run();
+    program("chmod")
+        .arg("o+w")
+        .arg(folder.path().display())
+        .run();
     importing("double.bt").fails("global write permissions");
 }

@@ -16,7 +16,10 @@ fn tracepoints_have_their_fields() {
         t:sched:sched_process_f* /pid == $1/ { @[probe] = count(); }";
     let out = trace(text, calls());
     out.has(&format!("({}, true)", workload_path("getppid")));
-    assert_eq!([out.value("@numbers"), out.value("@exits[getppid]")], [19_900, 2]);
+    assert_eq!(
+        [out.value("@numbers"), out.value("@exits[getppid]")],
+        [19_900, 2]
+    );
     assert_eq!(out.value("@[tracepoint:sched:sched_process_fork]"), 1);
 }
 
@@ -45,7 +48,13 @@ fn kprobes_see_registers() {
         kr:vfs_write /pid == $1 && reg(\"sp\") != 0 && retval == 6/ { @by_register = sum(retval); }
         k:ksys_wri*, k:do_group_exit /pid == $1/ { @[probe] = count(); }";
     let out = trace(text, workload("untouched"));
-    let maps = ["@count", "@written[6]", "@by_register", "@[kprobe:ksys_write]", "@[kprobe:do_group_exit]"];
+    let maps = [
+        "@count",
+        "@written[6]",
+        "@by_register",
+        "@[kprobe:ksys_write]",
+        "@[kprobe:do_group_exit]",
+    ];
     assert_eq!(maps.map(|map| out.value(map)), [6, 3, 6, 1, 1]);
 }
 
@@ -55,7 +64,8 @@ fn fentry_and_fexit_have_typed_arguments() {
     let text = "
         fentry:vfs_write /pid == $1 && args.count == 6/ { print((probe, args.pos == 0)); }
         kretfunc:vfs_w*e /pid == $1 && args.count == 6/ { print((func, retval, str(args.buf, 7))); }";
-    trace(text, workload("untouched")).is("(fentry:vmlinux:vfs_write, true)\n(vfs_write, 6, unseen)");
+    trace(text, workload("untouched"))
+        .is("(fentry:vmlinux:vfs_write, true)\n(vfs_write, 6, unseen)");
 }
 
 #[test]
@@ -65,7 +75,8 @@ fn modules_have_probes_and_types() {
     let text = "k:overlay:ovl_open /pid == $1/ { @[probe] = true; }
         f:ovl_open /pid == $1/ { @[probe] = sizeof(struct ovl_fs) > 0 && args.file.f_inode == args.inode; }";
     let out = trace(text, calls());
-    out.has("@[kprobe:overlay:ovl_open]: true").has("@[fentry:overlay:ovl_open]: true");
+    out.has("@[kprobe:overlay:ovl_open]: true")
+        .has("@[fentry:overlay:ovl_open]: true");
     script("k:absent:f {}").fails("module absent in probe kprobe:absent:f is not loaded");
 }
 
@@ -76,7 +87,10 @@ fn a_missing_kernel_function_can_be_excused() {
     // The kernel lets nothing trace this one.
     let text = "k:exc_int3, k:do_group_exit /pid == $1/ { @ = count(); }";
     script(text).arg(1).fails("exc_int3");
-    let out = trace(format!("config = {{ missing_probes = warn }} {text}"), calls());
+    let out = trace(
+        format!("config = {{ missing_probes = warn }} {text}"),
+        calls(),
+    );
     assert_eq!(out.stderr_has("Skipping").value("@"), 1);
 }
 
@@ -113,7 +127,9 @@ fn samples_come_from_the_child_alone() {
         @[probetype, pid == cpid] = count();
         if (len(@) >= 3) { exit(); }
     }";
-    let out = script(text).child(workload("getppid").args([u32::MAX, 4])).run();
+    let out = script(text)
+        .child(workload("getppid").args([u32::MAX, 4]))
+        .run();
     let seen: Vec<_> = out.rows("@").into_keys().collect();
     assert_eq!(seen, ["interval, true", "profile, true", "software, true"]);
 }
@@ -122,7 +138,10 @@ fn samples_come_from_the_child_alone() {
 fn hardware_counters_fire() {
     needs!(HardwareCounters);
     let busy = workload("getppid").arg(u32::MAX);
-    script("h:cycles:1e5 { print(probe); exit(); }").child(busy).run().has("hardware:cycles:100000");
+    script("h:cycles:1e5 { print(probe); exit(); }")
+        .child(busy)
+        .run()
+        .has("hardware:cycles:100000");
 }
 
 #[test]
@@ -136,13 +155,20 @@ fn an_iterator_visits_each_task() {
 fn a_pinned_iterator_prints_to_its_reader() {
     needs!(Guest);
     let text = r#"iter:task:second /ctx.task.pid == 2/ { printf("%s|%-4d|%x%%\n", ctx.task.comm, -2, 255); }"#;
-    script(text).run().has("Program pinned to /sys/fs/bpf/second");
-    program("cat").arg("/sys/fs/bpf/second").run().is("kthreadd|-2  |ff%");
+    script(text)
+        .run()
+        .has("Program pinned to /sys/fs/bpf/second");
+    program("cat")
+        .arg("/sys/fs/bpf/second")
+        .run()
+        .is("kthreadd|-2  |ff%");
 }
 
 /// Thirty calls that are all in progress at once: far more than a kretprobe has room for.
 fn blocked_calls(predicate: &str) -> Output {
-    let text = format!("kr:ksys_read /pid == $1 && tid != pid && retval == 1 {predicate}/ {{ @woke = count(); }}");
+    let text = format!(
+        "kr:ksys_read /pid == $1 && tid != pid && retval == 1 {predicate}/ {{ @woke = count(); }}"
+    );
     trace(text, workload("readers").arg(30))
 }
 
@@ -162,5 +188,7 @@ fn missed_calls_are_reported() {
 
 #[test]
 fn the_number_of_probes_is_limited() {
-    script("t:syscalls:sys_enter_get* {}").env("BPFTRACE_MAX_PROBES", 3).fails("current limit of 3 probes");
+    script("t:syscalls:sys_enter_get* {}")
+        .env("BPFTRACE_MAX_PROBES", 3)
+        .fails("current limit of 3 probes");
 }

@@ -28,20 +28,24 @@ fn lists_kernel_functions() {
     needs!(Fentry);
     list("-l", "*do_nanosleep").is("fentry:vmlinux:do_nanosleep\nkprobe:do_nanosleep");
     let out = list("-lv", "fr:vfs_read,k:vfs_read");
-    out.has("fexit:vmlinux:vfs_read\n    struct file * file\n").has("    ssize_t retval\nkprobe:vfs_read\n    struct file * arg0\n");
+    out.has("fexit:vmlinux:vfs_read\n    struct file * file\n")
+        .has("    ssize_t retval\nkprobe:vfs_read\n    struct file * arg0\n");
 }
 
 #[test]
 fn lists_types() {
     list("-l", "struct path").is("struct path");
-    list("-lv", "struct path").is("vmlinux: struct path {\n\tstruct vfsmount *mnt;\n\tstruct dentry *dentry;\n};");
+    list("-lv", "struct path")
+        .is("vmlinux: struct path {\n\tstruct vfsmount *mnt;\n\tstruct dentry *dentry;\n};");
 }
 
 #[test]
 fn lists_what_is_in_a_file() {
     let [functions, throws, markers] = ["functions", "throws", "markers"].map(workload_path);
     let out = list("-lv", &format!("u:{functions}:d*w"));
-    out.has(&format!("uprobe:{functions}:draw\n    const struct shape* shape\n    double scale\n"));
+    out.has(&format!(
+        "uprobe:{functions}:draw\n    const struct shape* shape\n    double scale\n"
+    ));
     let out = list("-l", &format!("u:{throws}:cpp:\"shop::*\""));
     out.has(&format!("uprobe:{throws}:cpp:\"shop::Till::charge(int)\""));
     list("-l", &format!("*:{markers}:*e")).has(&format!("usdt:{markers}:demo:twice"));

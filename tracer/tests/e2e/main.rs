@@ -26,7 +26,7 @@ mod report;
 mod run_loop;
 mod stacks;
 mod strace;
-mod system_tools;
 mod syscalls;
+mod system_tools;
 mod tools;
 mod user_probes;

@@ -7,11 +7,21 @@ const MANY: &str = "t:syscalls:sys_*_*a* /pid == $1/ { @unused = count(); }";
 
 /// Checks a script by each route, with this kernel's features and with the oldest kernel's.
 fn every_way(text: &str, target: &Cmd, check: impl Fn(Output)) {
-    let releases: &[_] = if in_guest() { &["99.0"] } else { &["99.0", "5.10"] };
+    let releases: &[_] = if in_guest() {
+        &["99.0"]
+    } else {
+        &["99.0", "5.10"]
+    };
     for release in releases {
         for more in ["", MANY] {
-            let tracer = script(format!("{text} {more} end {{ @unused = count(); clear(@unused); }}"));
-            check(tracer.env("SONDE_KERNEL_FEATURES", release).tracing(target.clone()));
+            let tracer = script(format!(
+                "{text} {more} end {{ @unused = count(); clear(@unused); }}"
+            ));
+            check(
+                tracer
+                    .env("SONDE_KERNEL_FEATURES", release)
+                    .tracing(target.clone()),
+            );
         }
     }
 }
@@ -44,10 +54,14 @@ fn strings_on_untouched_pages_are_read() {
 
 #[test]
 fn a_32_bit_syscall_is_not_taken_for_another() {
-    let text = "t:syscalls:sys_*_writev, t:syscalls:sys_*_pipe2 /pid == $1/ { @[probe] = count(); }";
+    let text =
+        "t:syscalls:sys_*_writev, t:syscalls:sys_*_pipe2 /pid == $1/ { @[probe] = count(); }";
     every_way(text, &workload("untouched"), |out| {
         let probes: Vec<_> = out.rows("@").into_keys().collect();
-        assert_eq!(probes, ["enter", "exit"].map(|end| format!("tracepoint:syscalls:sys_{end}_pipe2")));
+        assert_eq!(
+            probes,
+            ["enter", "exit"].map(|end| format!("tracepoint:syscalls:sys_{end}_pipe2"))
+        );
     });
 }
 
@@ -58,9 +72,18 @@ fn a_wildcard_counts_each_syscall_in_order() {
         t:syscalls:sys_enter_* /pid == $1/ { @calls[probe] = count(); @step[tid] *= 2; }
         t:syscalls:sys_exit_* /pid == $1 && args.__syscall_nr == 110/ { @parents[args.ret] = sum(@step[tid]); }";
     let out = trace(text, workload("getppid").args([500, 2]));
-    assert_eq!(out.value("@calls[tracepoint:syscalls:sys_enter_getppid]"), 1000);
-    assert_eq!(out.value("@calls[tracepoint:syscalls:sys_enter_exit_group]"), 1);
-    assert_eq!(out.value(&format!("@parents[{}]", std::process::id())), 2000);
+    assert_eq!(
+        out.value("@calls[tracepoint:syscalls:sys_enter_getppid]"),
+        1000
+    );
+    assert_eq!(
+        out.value("@calls[tracepoint:syscalls:sys_enter_exit_group]"),
+        1
+    );
+    assert_eq!(
+        out.value(&format!("@parents[{}]", std::process::id())),
+        2000
+    );
 }
 
 #[test]

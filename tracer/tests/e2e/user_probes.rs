@@ -14,7 +14,9 @@ fn on(name: &str, arguments: &[u32], text: &str) -> Output {
 fn address_of(name: &str, symbol: &str) -> u64 {
     let symbols = program("nm").arg(workload_path(name)).run();
     let lines = symbols.lines();
-    let line = lines.iter().find(|line| line.ends_with(&format!(" {symbol}")));
+    let line = lines
+        .iter()
+        .find(|line| line.ends_with(&format!(" {symbol}")));
     u64::from_str_radix(&line.unwrap()[..16], 16).unwrap()
 }
 
@@ -28,7 +30,10 @@ fn sees_arguments_and_results_in_every_thread() {
          ur:FILE:add { @results = sum(retval); }
          u:FILE:add* { @by[func] = count(); }",
     );
-    assert_eq!(["@left", "@right", "@results"].map(|map| out.value(map)), [45, 1000, 10_045]);
+    assert_eq!(
+        ["@left", "@right", "@results"].map(|map| out.value(map)),
+        [45, 1000, 10_045]
+    );
     assert_eq!([out.value("@by[add]"), out.value("@by[add_one]")], [10, 10]);
 }
 
@@ -44,7 +49,8 @@ fn follows_a_function_that_is_chosen_at_start_up() {
 #[test]
 fn probes_on_one_function_run_in_order() {
     on_every_kernel();
-    let text = "u:FILE:add { print(1) } u:FILE:ad* /func == \"add\"/ { print(2) } u:FILE:add { print(3) }";
+    let text =
+        "u:FILE:add { print(1) } u:FILE:ad* /func == \"add\"/ { print(2) } u:FILE:add { print(3) }";
     on("functions", &[1], text).is("1\n2\n3");
 }
 
@@ -53,7 +59,9 @@ fn a_pid_keeps_other_processes_out() {
     let other = workload("functions").arg(5).spawn_held();
     let wanted = workload("functions").arg(3).spawn_held();
     let text = format!("u:{}:add {{ @ = count(); }}", workload_path("functions"));
-    let tracer = script(text).args(["-p".into(), wanted.pid().to_string()]).attach();
+    let tracer = script(text)
+        .args(["-p".into(), wanted.pid().to_string()])
+        .attach();
     other.resume();
     other.finish();
     wanted.resume();
@@ -64,7 +72,8 @@ fn a_pid_keeps_other_processes_out() {
 #[test]
 fn a_library_goes_by_its_short_name() {
     let text = "u:libc:pthread_create, u:libc.so.6:pthread_join { print(probe); }";
-    on("functions", &[1], text).matches(r"^uprobe:/\S+/libc.so.6:pthread_create\nuprobe:/\S+:pthread_join$");
+    on("functions", &[1], text)
+        .matches(r"^uprobe:/\S+/libc.so.6:pthread_create\nuprobe:/\S+:pthread_join$");
 }
 
 #[test]
@@ -78,13 +87,17 @@ fn args_come_from_dwarf() {
         on(build, &[1], text).is("([3,4,5], first, 99, last)\n(7, -8, corner, -2, 33)\nGREEN 1");
     }
     let path = workload_path("functions");
-    script(format!("u:{path}:draw {{ print(args.scale); }}")).fails("'scale' is not in a general register");
+    script(format!("u:{path}:draw {{ print(args.scale); }}"))
+        .fails("'scale' is not in a general register");
 }
 
 #[test]
 fn a_probe_can_name_a_line_an_address_or_an_offset() {
     let source = fs::read_to_string(repository("tracer/tests/workloads/functions.c")).unwrap();
-    let line = 1 + source.lines().position(|line| line.contains("the marked line")).unwrap();
+    let line = 1 + source
+        .lines()
+        .position(|line| line.contains("the marked line"))
+        .unwrap();
     let add = address_of("functions.plain", "add");
     // An unoptimised function starts with the one byte of `push %rbp`, then a longer instruction.
     let text = format!(
@@ -94,7 +107,12 @@ fn a_probe_can_name_a_line_an_address_or_an_offset() {
     );
     let out = on("functions.plain", &[4], &text);
     assert_eq!([out.value("@line[draw]"), out.value("@pushed")], [4, 8]);
-    let at = |place| script(format!("u:{}:{place} {{}}", workload_path("functions.plain")));
+    let at = |place| {
+        script(format!(
+            "u:{}:{place} {{}}",
+            workload_path("functions.plain")
+        ))
+    };
     at("add+2").fails("middle of instruction");
     at("add+9999").fails("Offset outside the function bounds");
     at("ad_one").fails("Did you mean 'add_one'?");
@@ -105,8 +123,12 @@ fn finds_a_program_inside_a_zip_archive() {
     let folder = tempfile::tempdir().unwrap();
     let archive = folder.path().join("app.zip").display().to_string();
     let zip = "import sys, zipfile; zipfile.ZipFile(sys.argv[1], 'w').write(sys.argv[2], 'lib/f')";
-    program("python3").args(["-c", zip, &archive, &workload_path("functions")]).run();
-    sonde(["-l", &format!("u:{archive}!/lib/f:add_*")]).run().is(&format!("uprobe:{archive}!/lib/f:add_one"));
+    program("python3")
+        .args(["-c", zip, &archive, &workload_path("functions")])
+        .run();
+    sonde(["-l", &format!("u:{archive}!/lib/f:add_*")])
+        .run()
+        .is(&format!("uprobe:{archive}!/lib/f:add_one"));
     script(format!("u:\"{archive}!/lib/g\":add {{}}")).fails("is not in a ZIP archive");
 }
 
@@ -123,7 +145,9 @@ fn a_path_is_the_targets_own() {
     let mut target = program("unshare").args(["-m", "sh", "-c", &setup]).spawn();
     target.wait_for("ready");
     let text = format!("u:{folder}/link:add {{ @ = count(); }}");
-    let tracer = script(text).args(["-p".into(), target.pid().to_string()]).attach();
+    let tracer = script(text)
+        .args(["-p".into(), target.pid().to_string()])
+        .attach();
     target.send_line("");
     target.finish();
     assert_eq!(tracer.finish().value("@"), 6);
@@ -146,14 +170,22 @@ fn return_probes_on_every_function_do_no_harm() {
 #[test]
 fn go_survives_return_probes_and_has_its_own_registers() {
     for build in ["growing", "growing.stripped"] {
-        let text = "u:FILE:main.descend { @calls = count(); @steps = sum(arg1); @deepest = max(arg0); }
+        let text =
+            "u:FILE:main.descend { @calls = count(); @steps = sum(arg1); @deepest = max(arg0); }
             ur:FILE:main.descend { @returns = count(); @most = max(retval); }";
         let out = on(build, &[], text);
         out.has("total 5988");
         let maps = ["@calls", "@steps", "@deepest", "@returns", "@most"];
-        assert_eq!(maps.map(|map| out.value(map)), [2000, 6000, 499, 2000, 1497]);
+        assert_eq!(
+            maps.map(|map| out.value(map)),
+            [2000, 6000, 499, 2000, 1497]
+        );
     }
-    let named = on("growing", &[], "u:FILE:main.descend { @ = sum(args.step); }");
+    let named = on(
+        "growing",
+        &[],
+        "u:FILE:main.descend { @ = sum(args.step); }",
+    );
     assert_eq!(named.value("@"), 6000);
 }
 
@@ -163,7 +195,10 @@ fn usdt_arguments_take_every_form() {
     let text = "usdt:FILE:demo:guarded /pid == $1/ { print(str(arg0)); }
         usdt:FILE:twice /pid == $1/ { print(arg0); }
         U:FILE:demo:for* /pid == $1/ { print((arg0, arg1, arg2, arg3, arg4, arg5, arg6, arg7)); }";
-    let out = trace(text.replace("FILE", &workload_path("markers")), workload("markers"));
+    let out = trace(
+        text.replace("FILE", &workload_path("markers")),
+        workload("markers"),
+    );
     out.is("raised\n7\n1\n(-5, 128, -2, -384, 305462912, -20, -40, 30)");
     out.stderr_has("Attached 3 probes");
 }
@@ -182,15 +217,29 @@ fn usdt_shows_the_queries_of_postgresql() {
     let folder = folder.path().display().to_string();
     program("chown").args(["nobody", &folder]).run();
     let run = |name| {
-        let as_nobody = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"];
-        program(format!("{POSTGRES}/{name}")).under(as_nobody).dir(&folder)
+        let as_nobody = [
+            "setpriv",
+            "--reuid=nobody",
+            "--regid=nogroup",
+            "--clear-groups",
+        ];
+        program(format!("{POSTGRES}/{name}"))
+            .under(as_nobody)
+            .dir(&folder)
     };
-    run("initdb").args(["--no-sync", &folder]).timeout(120).run();
+    run("initdb")
+        .args(["--no-sync", &folder])
+        .timeout(120)
+        .run();
     // In single-user mode the server opens no socket, and reads queries from its input.
-    let mut server = run("postgres").args(["--single", "-D", &folder, "postgres"])        .spawn();
+    let mut server = run("postgres")
+        .args(["--single", "-D", &folder, "postgres"])
+        .spawn();
     server.wait_for("backend>");
     let text = format!(r#"usdt:{POSTGRES}/postgres:query__start {{ printf("%s", str(arg0)); }}"#);
-    let tracer = script(text).args(["-p".into(), server.pid().to_string()]).attach();
+    let tracer = script(text)
+        .args(["-p".into(), server.pid().to_string()])
+        .attach();
     server.send_line("select 1");
     server.send_line("select now()");
     server.finish();

@@ -37,12 +37,15 @@ fn compares_equal_to_itself_from_the_first_event() {
     );
     assert_eq!(out.value("@same[true]"), 20_000);
     assert_eq!(out.value("@new"), 1);
-    }
+}
 
 #[test]
 fn has_a_length() {
     let body = "@limited[len(ustack(3))] = count(); @kernel[len(kstack(1))] = count();";
-    let out = trace(at_getppid(body), workload("chain.fp").args(["plain", "20000"]));
+    let out = trace(
+        at_getppid(body),
+        workload("chain.fp").args(["plain", "20000"]),
+    );
     assert_eq!(out.value("@limited[3]"), 20_000);
     assert_eq!(out.value("@kernel[1]"), 20_000);
 }
