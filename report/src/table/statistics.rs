@@ -140,9 +140,12 @@ fn range(index: u32, bits: u32) -> (i128, i128) {
     (low, low + (1 << shift) - 1)
 }
 
+/// A key's fields, by name.
+type Key = Vec<(Arc<str>, Datum)>;
+
 /// The rows of several maps, joined where their keys read the same.
 #[derive(Debug, Default)]
-pub struct Joined(BTreeMap<Vec<(Arc<str>, Datum)>, Vec<(String, Statistics)>>);
+pub struct Joined(BTreeMap<Key, Vec<(String, Statistics)>>);
 
 impl Joined {
     /// `adjust` can change each field of a key first.
