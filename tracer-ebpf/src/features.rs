@@ -21,7 +21,10 @@ pub enum Feature {
     TaskStorage,
     /// [`crate::asm::Helper::ForEachMapElement`].
     ForEachMapElement,
+    /// [`crate::asm::Helper::Format`].
+    Format,
     AttachCookie,
+
     /// [`crate::asm::Helper::TaskRegisters`].
     TaskRegisters,
     /// [`crate::asm::Helper::Loop`].
@@ -55,7 +58,7 @@ impl Feature {
         match self {
             Self::LongKeys | Self::TypedTask => (5, 11),
             Self::Atomics => crate::arch::ATOMICS_SINCE,
-            Self::TaskStorage | Self::ForEachMapElement => (5, 13),
+            Self::TaskStorage | Self::ForEachMapElement | Self::Format => (5, 13),
             Self::AttachCookie | Self::TaskRegisters => (5, 15),
             Self::Loop => (5, 17),
             Self::LookupPerCpu => (5, 19),

@@ -15,6 +15,7 @@ mod features;
 mod fired;
 mod frequency;
 mod gate;
+mod kernel_names;
 mod kernel_types;
 mod load;
 mod maps;
@@ -24,3 +25,4 @@ mod syscalls;
 
 pub use engine::{Compiled, KernelEngine, Options};
 pub use features::Feature;
+pub use kernel_names::KernelNames;

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use sonde_dsl::config::Config;
+use sonde_ebpf::KernelNames;
 use sonde_report::names::{Detail, Frame, Language, StackEnd, Symbols};
 use sonde_stacks::debuginfo::DebugSearch;
 use sonde_stacks::symbols::Options;
@@ -21,8 +22,15 @@ impl MachineSymbols {
             demangle: config.cpp_demangle,
             search: DebugSearch::new(debug_directories),
         };
+        let mut names = None;
+        let describe_kernel = Box::new(move |address| {
+            names
+                .get_or_insert_with(KernelNames::new)
+                .as_mut()?
+                .describe(address)
+        });
         Self {
-            symbolizer: Symbolizer::new(processes.clone(), options),
+            symbolizer: Symbolizer::new(processes.clone(), options, describe_kernel),
             processes,
             last_symbol: None,
         }

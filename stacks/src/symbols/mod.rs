@@ -1,6 +1,7 @@
 //! From addresses to the names of functions.
 
 mod demangle;
+mod kernel;
 mod limited;
 mod lines;
 mod module_names;
@@ -9,22 +10,19 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::time::{Duration, Instant};
-
 use foldhash::HashMap;
 
 use crate::debuginfo::DebugSearch;
-use crate::kallsyms::Kallsyms;
 use crate::process::{Code, Place, Processes, SpaceId};
 use crate::trace::Location;
 pub use demangle::demangle;
+pub use kernel::DescribeAddress;
+use kernel::KernelSymbols;
 use module_names::{ModuleNames, Named};
 use perf_map::PerfMap;
 
 /// Past roughly this many bytes of tables, those of the modules used least recently are dropped.
 const MEMORY_BUDGET: usize = 256 << 20;
-/// The kernel's table is read again, for modules and programs loaded since, at most this often.
-const KALLSYMS_LIFETIME: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
 pub enum Language {
@@ -78,18 +76,18 @@ pub struct Symbolizer {
     options: Options,
     modules: HashMap<u64, ModuleNames>,
     perf_maps: HashMap<SpaceId, Option<PerfMap>>,
-    kallsyms: Option<(Kallsyms, Instant)>,
+    kernel: KernelSymbols,
     lookups: u64,
 }
 
 impl Symbolizer {
-    pub fn new(processes: Processes, options: Options) -> Self {
+    pub fn new(processes: Processes, options: Options, describe_kernel: DescribeAddress) -> Self {
         Self {
             processes,
             options,
             modules: HashMap::default(),
             perf_maps: HashMap::default(),
-            kallsyms: None,
+            kernel: KernelSymbols::new(describe_kernel),
             lookups: 0,
         }
     }
@@ -148,17 +146,7 @@ impl Symbolizer {
         if detail == Detail::Module {
             return frame;
         }
-        let may_be_new = |table: &Kallsyms| {
-            table
-                .find(address)
-                .is_none_or(|symbol| symbol.module.is_some())
-        };
-        self.kallsyms
-            .take_if(|(table, read)| may_be_new(table) && read.elapsed() > KALLSYMS_LIFETIME);
-        let (table, _) = self
-            .kallsyms
-            .get_or_insert_with(|| (Kallsyms::load().unwrap_or_default(), Instant::now()));
-        table.find(address).map_or(frame, |symbol| Frame {
+        self.kernel.find(address).map_or(frame, |symbol| Frame {
             function: Some(symbol.name),
             offset: address - symbol.address,
             module: symbol.module,

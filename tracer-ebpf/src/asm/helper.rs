@@ -41,5 +41,6 @@ pub enum Helper {
     OverrideReturn = sys::BPF_FUNC_override_return,
     PrintToFile = sys::BPF_FUNC_seq_printf,
     TracePrint = sys::BPF_FUNC_trace_printk,
+    Format = sys::BPF_FUNC_snprintf,
     Loop = sys::BPF_FUNC_loop,
 }

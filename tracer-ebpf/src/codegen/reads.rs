@@ -140,7 +140,7 @@ impl Emitter<'_> {
         let limit = self.bounded(limit, capacity);
         let size = self.add(limit, 1);
         let count = self.call_reader(TEXT, space, dst.bytes(), size.into(), address);
-                self.when(count.signed_at_most(0), |cx| {
+        self.when(count.signed_at_most(0), |cx| {
             cx.jump_if(count.differs(0), failed);
             // Older kernels leave the terminator of an empty user string out of the count.
             cx.set(count, 1);
