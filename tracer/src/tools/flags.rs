@@ -192,6 +192,10 @@ impl Syntax {
             .short(Some('o').filter(|&o| parameters.iter().all(|own| own.short != Some(o))))
             .long("output")
             .value_name("FILE");
+        let command_help = match header.all("scope").any(|scope| scope == "process") {
+            true => "Run this command, and trace it until it exits",
+            false => "Run this command, and trace it and its children until it exits",
+        };
         // strace's users write no `--` before the command.
         let has_bare_command = header.all("syscalls").next().is_some();
         let child = Arg::new("command")
@@ -210,10 +214,7 @@ impl Syntax {
                     .value_parser(value_parser!(PathBuf))
                     .help(output_help),
             )
-            .arg(
-                (child.value_parser(value_parser!(OsString)))
-                    .help("Run this command, and trace it and its children until it exits"),
-            );
+            .arg((child.value_parser(value_parser!(OsString))).help(command_help));
         for names in EXCLUSIVE.into_iter().chain(header.all("exclusive")) {
             let exists = |name: &&str| {
                 // A bare command may turn out to be the duration.
