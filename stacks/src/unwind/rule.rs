@@ -55,9 +55,18 @@ impl Rule {
     pub fn find(module: &Module, instruction: u64, is_return: bool) -> Option<Self> {
         let address = instruction.wrapping_add(is_return.into());
         let code_at = |address| module.code_at(address);
+                let in_go = Self::in_go(module, instruction);
+        let in_tables = in_go
+            .is_none()
+            .then(|| module.frame_tables().rule(instruction))
+            .flatten();
+        // Looking at the code for every frame would bring most of a large program into memory.
+        if in_tables.as_ref().is_some_and(|rule| !rule.is_signal) {
+            return in_tables;
+        }
         arch::signal_frame(code_at, address)
-            .or_else(|| Self::in_go(module, instruction))
-            .or_else(|| module.frame_tables().rule(instruction))
+            .or(in_go)
+            .or(in_tables)
             .or_else(|| {
                 (is_started(module) && module.frame_tables().is_start_up(instruction))
                     .then(Self::outermost)

@@ -19,6 +19,8 @@ const ENTRY_POINTS: [&str; 10] = [
     "runtime.rt0_go",
     "runtime.clone",
 ];
+/// In these the kernel discards the process's memory, so there is no user stack to reach the end of.
+const WITHOUT_USER_STACK: [&str; 2] = ["do_exit", "load_elf_binary"];
 /// An entry point's own caller is a few instructions of assembly, which may have no name.
 const OUTERMOST_FRAMES: usize = 2;
 
@@ -70,13 +72,18 @@ impl Reach {
         100.0 * self.whole / self.samples
     }
 
-    fn add<'a>(&mut self, outermost_first: impl Iterator<Item = &'a str>, count: f64) {
-        let is_entry = |frame: &str| {
+        fn add<'a>(&mut self, outermost_first: impl Iterator<Item = &'a str>, count: f64) {
+        let name = |frame: &'a str| {
             let name = frame.split(['+', '@']).next().unwrap_or(frame);
-            ENTRY_POINTS.contains(&name.trim_end_matches(".abi0"))
+            name.trim_end_matches(".abi0")
         };
+        let names: Vec<_> = outermost_first.map(name).collect();
+        if names.iter().any(|name| WITHOUT_USER_STACK.contains(name)) {
+            return;
+        }
         self.samples += count;
-        if outermost_first.take(OUTERMOST_FRAMES).any(is_entry) {
+        let is_entry = |name| ENTRY_POINTS.contains(name);
+        if names.iter().take(OUTERMOST_FRAMES).any(is_entry) {
             self.whole += count;
         }
     }
