@@ -140,6 +140,9 @@ pub struct UserSite {
     /// The probe fires when the function that starts here returns. A uretprobe without this is
     /// on one of its function's return instructions.
     pub on_return: bool,
+    /// This many bytes on, a probe costs far less and sees the same but for the instruction
+    /// pointer and the flags. 0 if there is no such place.
+    pub cheaper_after: u8,
 }
 
 /// A saved register, as its byte offset in the kernel's `struct pt_regs`.

@@ -20,6 +20,10 @@ pub const SYSCALL_ARGUMENTS: [u32; 6] = [112, 104, 96, 56, 72, 64];
 #[cfg(target_arch = "x86_64")]
 pub const RESULT_REGISTER: u16 = 80;
 
+/// The offsets in `struct pt_regs` of the instruction pointer and the flags.
+#[cfg(target_arch = "x86_64")]
+pub const POSITION_REGISTERS: [u16; 2] = [128, 144];
+
 /// The field of `struct task_struct`, and the bit in it, that is set during a 32-bit syscall.
 #[cfg(target_arch = "x86_64")]
 pub const COMPAT_SYSCALL_FLAG: (&str, u32) = ("thread_info.status", 2);

@@ -288,6 +288,7 @@ fn at_address(request: &Request<'_>, file: &str, address: u64) -> Result<Vec<Pro
         address,
         semaphore: None,
         on_return: request.kind == ProbeKind::Uretprobe,
+        cheaper_after: 0,
     };
     Ok(vec![request.point(&name, None, Target::User(site))])
 }

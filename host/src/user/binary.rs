@@ -130,6 +130,7 @@ impl Binary {
             address,
             semaphore: None,
             on_return: false,
+            cheaper_after: 0,
         })
     }
 

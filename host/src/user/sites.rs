@@ -36,9 +36,13 @@ fn is_go(binary: &Binary, function: &Function) -> bool {
 }
 
 pub fn at_entry(binary: &Binary, function: &Function) -> Option<UserSite> {
-    binary.site(match is_go(binary, function) {
-        true => binary.code(function).after_go_stack_check(),
-        false => function.address,
+    let code = binary.code(function);
+    if is_go(binary, function) {
+        return binary.site(code.after_go_stack_check());
+    }
+    Some(UserSite {
+        cheaper_after: code.bytes_before_emulated().unwrap_or(0),
+        ..binary.site(function.address)?
     })
 }
 
@@ -76,9 +80,7 @@ pub fn at_return(binary: &Binary, function: &Function) -> Result<Vec<UserSite>, 
     if is_special {
         return Err("needs its return address, so a return probe would crash the program");
     }
-    let site = binary
-        .site(function.address)
-        .ok_or("is not in the file's code")?;
+    let site = at_entry(binary, function).ok_or("is not in the file's code")?;
     Ok(vec![UserSite {
         on_return: true,
         ..site

@@ -55,7 +55,7 @@ impl Rule {
     pub fn find(module: &Module, instruction: u64, is_return: bool) -> Option<Self> {
         let address = instruction.wrapping_add(is_return.into());
         let code_at = |address| module.code_at(address);
-                let in_go = Self::in_go(module, instruction);
+        let in_go = Self::in_go(module, instruction);
         let in_tables = in_go
             .is_none()
             .then(|| module.frame_tables().rule(instruction))

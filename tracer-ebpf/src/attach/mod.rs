@@ -8,6 +8,7 @@ pub mod event;
 mod explain;
 mod limits;
 mod link;
+mod needs;
 mod pinned;
 pub mod plan;
 mod release;

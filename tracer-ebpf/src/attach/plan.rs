@@ -5,13 +5,14 @@
 
 use std::hash::Hash;
 
-use foldhash::{HashMap, HashMapExt};
+use foldhash::{HashMap, HashMapExt, HashSet};
 use sonde_dsl::config::Leniency;
 use sonde_dsl::engine::Result;
-use sonde_dsl::ir::{self, Function, Input, Op, ProbeId, Program, SiteId};
-use sonde_dsl::probe::{ProbeKind, ProbePoint, Target};
+use sonde_dsl::ir::{ProbeId, Program, SiteId};
+use sonde_dsl::probe::{ProbeKind, ProbePoint, Target, UserSite};
 
 use super::event::{self, Event, Run};
+use super::needs::Needs;
 use super::pinned::{self, Pinned};
 use super::source::Source;
 use super::{limits, returns};
@@ -195,6 +196,14 @@ fn events(program: &Program, exclusive: bool) -> Vec<Event> {
         .iter()
         .map(|probe| Needs::of(&probe.body))
         .collect();
+    // An entry probe and a return probe share one trap, so they move together or not at all.
+    let exact: HashSet<_> = runs(program)
+        .filter(|(run, _)| needs[run.probe.index()].position)
+        .filter_map(|(_, point)| match &point.target {
+            Target::User(site) => Some((&site.path, site.file_offset)),
+            _ => None,
+        })
+        .collect();
     let keyed = runs(program).filter_map(|(run, point)| {
         // Each iterator runs alone, when the tracer fires it.
         let alone = (point.kind == ProbeKind::Iterator).then_some(run.probe);
@@ -208,6 +217,12 @@ fn events(program: &Program, exclusive: bool) -> Vec<Event> {
                 if !none_needs(|needs| needs.types) =>
             {
                 Source::TypedTracepoint(id.clone())
+            }
+            (Source::Uprobe(site), _) if !exact.contains(&(&site.path, site.file_offset)) => {
+                Source::Uprobe(UserSite {
+                    file_offset: site.file_offset + u64::from(site.cheaper_after),
+                    ..site.clone()
+                })
             }
             _ if exclusive => source,
             // The kernel then builds no record, and detaches at once.
@@ -230,45 +245,6 @@ fn events(program: &Program, exclusive: bool) -> Vec<Event> {
         Event { source, runs }
     };
     gather(keyed).into_iter().map(event).collect()
-}
-
-/// What a body asks about the event.
-#[derive(Default)]
-struct Needs {
-    context: bool,
-    /// Something about the task or the CPU that the event came on.
-    task: bool,
-    /// An argument with its type, for a helper.
-    types: bool,
-}
-
-impl Needs {
-    fn of(body: &Function) -> Self {
-        let mut needs = Self::default();
-        ir::walk(&body.code, &mut |inst| match inst.op {
-            Op::Input { input, .. } => match input {
-                Input::Context { .. } | Input::ContextAddress | Input::Register(_) => {
-                    needs.context = true
-                }
-                Input::PointIndex
-                | Input::Time(_)
-                | Input::StartTime
-                | Input::Jiffies
-                | Input::Random => {}
-                _ => needs.task = true,
-            },
-            Op::Load { space, .. } | Op::Read { space, .. } | Op::ReadText { space, .. } => {
-                needs.task |= space == ir::Space::User;
-            }
-            Op::SocketCookie { .. } => needs.types = true,
-            Op::Comm { pid: None, .. }
-            | Op::Stack { .. }
-            | Op::Signal { .. }
-            | Op::WriteUser { .. } => needs.task = true,
-            _ => {}
-        });
-        needs
-    }
 }
 
 /// Whether a probe could fire inside the locks of maps and rings. It must then not interrupt

@@ -46,6 +46,23 @@ fn follows_a_function_that_is_chosen_at_start_up() {
     script("u:libc:gettimeofday { }").fails("runs in the kernel's vDSO");
 }
 
+/// libc's `free` starts with a test for null, which a probe may be moved past.
+#[test]
+fn a_probe_that_moves_sees_the_same() {
+    on_every_kernel();
+    let count = |more: &str| {
+        let text = format!(
+            "u:libc:free /arg0 == 0/ {{ @null = count(); @in[tid] = 1; {more} }}
+             ur:libc:free /@in[tid]/ {{ @returns = count(); delete(@in, tid); }}"
+        );
+        let out = on("lengths", &[7], &text);
+        assert_eq!([out.value("@null"), out.value("@returns")], [7, 7]);
+        out
+    };
+    count("");
+    count("@[ustack(1)] = count();").has("free+0");
+}
+
 #[test]
 fn probes_on_one_function_run_in_order() {
     on_every_kernel();

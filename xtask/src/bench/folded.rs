@@ -72,7 +72,7 @@ impl Reach {
         100.0 * self.whole / self.samples
     }
 
-        fn add<'a>(&mut self, outermost_first: impl Iterator<Item = &'a str>, count: f64) {
+    fn add<'a>(&mut self, outermost_first: impl Iterator<Item = &'a str>, count: f64) {
         let name = |frame: &'a str| {
             let name = frame.split(['+', '@']).next().unwrap_or(frame);
             name.trim_end_matches(".abi0")

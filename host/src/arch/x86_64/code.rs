@@ -1,6 +1,6 @@
 //! What must be known about a function's instructions to put a probe among them safely.
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, Register};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 /// A function's bytes, and their address as linked.
 #[derive(Clone, Copy)]
@@ -54,6 +54,27 @@ impl Code<'_> {
             .map(|found| found.ip_rel_memory_address())
     }
 
+    /// The kernel emulates a probed push or branch, and single-steps anything else, which takes
+    /// several times as long. This is how far the first such instruction is, if those before it
+    /// change only the flags, cannot fault, and cannot be jumped over.
+    pub fn bytes_before_emulated(&self) -> Option<u8> {
+        let is_idle = |found: &Instruction| match found.mnemonic() {
+            Mnemonic::Endbr64 => true,
+            Mnemonic::Test | Mnemonic::Cmp => found.op_kinds().all(|kind| kind != OpKind::Memory),
+            _ => false,
+        };
+        let first = self.instructions().find(|found| !is_idle(found))?;
+        let is_emulated = first.is_jcc_short_or_near()
+            || first.is_jmp_short_or_near()
+            || first.code() == iced_x86::Code::Push_r64;
+        let skipped = self.address + 1..=first.ip();
+        let may_enter = |found: Instruction| {
+            found.is_invalid() || skipped.contains(&found.near_branch_target())
+        };
+        (is_emulated && !skipped.is_empty() && !self.instructions().any(may_enter))
+            .then(|| (first.ip() - self.address).try_into().ok())?
+    }
+
     /// A Go function starts by checking that its stack has room, and starts again if it had to
     /// grow or to yield. This is the first instruction that runs just once for each call; the
     /// arguments and the stack pointer are still as they were.
@@ -89,6 +110,21 @@ mod tests {
         assert!(CODE.has_instruction_at(0x1006) && !CODE.has_instruction_at(0x1007));
         let (returns, jumps) = (vec![0x100b], vec![Some(0x1111)]);
         assert_eq!(CODE.exits(), Some(Exits { returns, jumps }));
+    }
+
+    #[test]
+    fn passes_only_what_changes_nothing() {
+        let before = |bytes| Code { bytes, ..CODE }.bytes_before_emulated();
+        // test %rdi, %rdi; je 1 on; ret; ret
+        assert_eq!(before(b"\x48\x85\xff\x74\x01\xc3\xc3"), Some(3));
+        // endbr64; push %rbp; ret
+        assert_eq!(before(b"\xf3\x0f\x1e\xfa\x55\xc3"), Some(4));
+        // endbr64; push %rbp; jmp to the push
+        assert_eq!(before(b"\xf3\x0f\x1e\xfa\x55\xeb\xfd"), None);
+        // mov %rdi, %rax; push %rbp
+        assert_eq!(before(b"\x48\x89\xf8\x55"), None);
+        // Its comparison reads memory.
+        assert_eq!(before(CODE.bytes), None);
     }
 
     #[test]
