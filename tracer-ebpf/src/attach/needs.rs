@@ -8,6 +8,8 @@ use crate::arch::POSITION_REGISTERS;
 #[derive(Default)]
 pub struct Needs {
     pub context: bool,
+    /// The context as memory, rather than field by field.
+    pub context_address: bool,
     /// Something about the task or the CPU that the event came on.
     pub task: bool,
     /// An argument with its type, for a helper.
@@ -21,9 +23,8 @@ impl Needs {
         let mut needs = Self::default();
         ir::walk(&body.code, &mut |inst| match inst.op {
             Op::Input { input, .. } => match input {
-                Input::Context { .. } | Input::ContextAddress | Input::Register(_) => {
-                    needs.context = true
-                }
+                Input::Context { .. } | Input::Register(_) => needs.context = true,
+                Input::ContextAddress => (needs.context, needs.context_address) = (true, true),
                 Input::PointIndex
                 | Input::Time(_)
                 | Input::StartTime

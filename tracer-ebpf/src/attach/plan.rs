@@ -19,6 +19,7 @@ use super::{limits, returns};
 use crate::asm::{Control, Helper, Operand};
 use crate::codegen::{Direct, Emitter, Trigger};
 use crate::object::FunctionRef;
+use crate::syscalls::preemption::{self, AsIfRaw};
 use crate::syscalls::{self, Deferral};
 
 /// The programs for every probe but `begin`, `end`, `self`, `test` and `bench`.
@@ -91,6 +92,13 @@ impl Plan {
                 <= returns::MOST;
         let mut others = Vec::new();
         for event in events {
+            if let (Source::Tracepoint(_), Target::RawTracepoint { name, .. }) =
+                (&event.source, &event.runs[0].point(program).target)
+            {
+                let exit = name == "sys_exit";
+                plan.add_probes(cx, vec![event], &AsIfRaw { exit });
+                continue;
+            }
             match may_use_fexit
                 .then(|| returns::as_fexit(&event, program))
                 .flatten()
@@ -240,6 +248,12 @@ fn events(program: &Program, exclusive: bool) -> Vec<Event> {
                 },
                 _,
             ) if none_needs(|needs| needs.context || needs.task) => Source::Ticker { period },
+            _ => source,
+        };
+        let source = match &source {
+            Source::RawTracepoint(name) if none_needs(|needs| needs.context_address) => {
+                preemption::instead_of_raw(name).unwrap_or(source)
+            }
             _ => source,
         };
         Event { source, runs }

@@ -10,7 +10,7 @@
 mod arguments;
 mod deferral;
 mod pages;
-mod preemption;
+pub mod preemption;
 mod reads;
 
 use sonde_dsl::ir::Program;
@@ -169,10 +169,8 @@ impl Route {
     }
 
     fn raw_source(self) -> Source {
-        if let Some(ids) = preemption::refuge(preemption::OF_RAW) {
-            return Source::Tracepoint(ids[usize::from(self.exit)]);
-        }
-        Source::RawTracepoint(if self.exit { "sys_exit" } else { "sys_enter" }.into())
+        let name = if self.exit { "sys_exit" } else { "sys_enter" };
+        preemption::instead_of_raw(name).unwrap_or_else(|| Source::RawTracepoint(name.into()))
     }
 
     fn add(

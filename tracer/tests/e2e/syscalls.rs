@@ -93,3 +93,25 @@ fn each_syscall_of_a_wildcard_has_its_own_arguments() {
         out.is("@[tracepoint:syscalls:sys_enter_write]: 6\n@[tracepoint:syscalls:sys_enter_pwrite64]: 21");
     });
 }
+
+/// More threads than CPUs, so that a kernel which can preempts them inside the probes.
+#[test]
+fn the_raw_tracepoints_lose_no_call() {
+    on_every_kernel();
+    let text = "rawtracepoint:sys_enter /pid == $1 && arg1 == 110/ {
+            @entries = count();
+            @numbers = sum(((struct pt_regs *)arg0)->di);
+        }
+        rawtracepoint:sys_exit /pid == $1 && args.regs->orig_ax == 110 && args.ret > 0/ {
+            @exits = count();
+        }
+        t:raw_syscalls:sys_enter /pid == $1/ { @all = count(); }";
+    let out = trace(text, workload("getppid").args([5000, 6]));
+    assert_eq!(
+        ["@entries", "@exits"].map(|map| out.value(map)),
+        [30_000; 2]
+    );
+    assert_eq!(out.value("@numbers"), 29_999 * 30_000 / 2);
+    assert!(out.value("@all") > 30_000);
+    out.stderr_lacks("WARNING");
+}

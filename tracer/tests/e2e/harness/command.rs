@@ -135,24 +135,11 @@ impl Cmd {
     /// as sonde's last argument: a script's `$1`, or the value of a trailing `-p`.
     #[track_caller]
     pub fn tracing(self, target: Cmd) -> Output {
-        let attempt = || {
-            let target = target.clone().spawn_held();
-            let tracer = self.clone().arg(target.pid()).attach();
-            target.signal(Signal::CONT);
-            target.finish();
-            tracer.interrupt()
-        };
-        // From 6.13 the kernel skips a syscall's probe while another run of it is preempted.
-        let tries = if super::kernel_version() >= (6, 13) {
-            4
-        } else {
-            1
-        };
-        let is_whole = |out: &Output| !out.stderr.contains("the kernel did not run this probe");
-        (1..tries)
-            .map(|_| attempt())
-            .find(is_whole)
-            .unwrap_or_else(attempt)
+        let target = target.spawn_held();
+        let tracer = self.arg(target.pid()).attach();
+        target.signal(Signal::CONT);
+        target.finish();
+        tracer.interrupt()
     }
 
     /// For a test that must wire up the standard streams itself.
