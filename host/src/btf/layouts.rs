@@ -9,6 +9,11 @@ pub fn are_read() -> bool {
     super::raw::KERNEL.get().is_some()
 }
 
+/// As [`field_offset`], unless that would mean copying the BTF from the kernel.
+pub fn cheap_field_offset(structure: &str, path: &str) -> Option<u32> {
+    Btf::kernel_if_cheap().and_then(|_| field_offset(structure, path))
+}
+
 pub fn function_id(name: &str) -> Option<u32> {
     Btf::kernel()?.find(sys::BTF_KIND_FUNC, name)
 }

@@ -1,6 +1,7 @@
 //! The types and function prototypes of the kernel and its modules, read on first use.
 
 mod convert;
+mod image;
 pub mod layouts;
 mod listing;
 mod raw;
@@ -28,6 +29,9 @@ pub struct KernelTypes {
     modules: OnceCell<Vec<(String, OnceCell<Option<Module>>)>>,
 }
 
+/// A kind of type, or none for a variant of an enum, and a name.
+type Query = (Option<u32>, String);
+
 /// The types of the kernel itself or of one module.
 pub struct Module {
     pub name: String,
@@ -35,7 +39,7 @@ pub struct Module {
     /// 0 for the kernel; a module's counts from 1.
     position: u32,
     converted: RefCell<HashMap<u32, Type>>,
-    searches: std::cell::Cell<u32>,
+    searches: RefCell<HashMap<Query, Option<u32>>>,
     by_name: OnceCell<HashMap<(u32, String), u32>>,
     enumerators: OnceCell<HashMap<String, u32>>,
 }
@@ -132,12 +136,11 @@ impl KernelTypes {
     }
 
     pub fn find_enumerator(&self, name: &str) -> Option<Arc<Enum>> {
-        self.all().find_map(
-            |module| match module.convert(*module.enumerators().get(name)?) {
+        self.all()
+            .find_map(|module| match module.convert(module.enum_with(name)?) {
                 Type::Enum(definition) => Some(definition),
                 _ => None,
-            },
-        )
+            })
     }
 
     /// Whether the kernel marks this function as one that BPF programs may call. Kernels whose
@@ -178,11 +181,26 @@ impl Module {
         BtfId { module, id }
     }
 
-    fn find(&self, kind: u32, name: &str) -> Option<u32> {
+    /// The answer of `search`, which is run once; or `None` when an index has become cheaper.
+    fn search_once(
+        &self,
+        kind: Option<u32>,
+        name: &str,
+        search: impl FnOnce() -> Option<u32>,
+    ) -> Option<Option<u32>> {
+        let mut searches = self.searches.borrow_mut();
         // An index costs about as much as this many searches, which few scripts reach.
-        if self.searches.get() < 64 {
-            self.searches.set(self.searches.get() + 1);
-            return self.btf.find(kind, name);
+        (searches.len() < 128).then(|| *searches.entry((kind, name.into())).or_insert_with(search))
+    }
+
+    fn enum_with(&self, variant: &str) -> Option<u32> {
+        let found = self.search_once(None, variant, || self.btf.find_enumerator(variant));
+        found.unwrap_or_else(|| self.enumerators().get(variant).copied())
+    }
+
+    fn find(&self, kind: u32, name: &str) -> Option<u32> {
+        if let Some(found) = self.search_once(Some(kind), name, || self.btf.find(kind, name)) {
+            return found;
         }
         let index = self.by_name.get_or_init(|| {
             let mut index = HashMap::new();

@@ -1,4 +1,4 @@
-//! Owned BTF from libbpf, which parses and checks it, and prints its types as C.
+//! Owned BTF. libbpf parses and checks any but the kernel's own, and prints types as C.
 
 #![allow(unsafe_code)]
 
@@ -9,8 +9,12 @@ use std::sync::{Arc, OnceLock};
 
 use libbpf_rs::libbpf_sys as sys;
 
+use super::image::{Image, kind_of, trailing_words};
+
 pub struct Btf {
-    raw: NonNull<sys::btf>,
+    image: Option<Image>,
+    /// With an image, it is parsed only if it is asked for.
+    raw: OnceLock<Option<NonNull<sys::btf>>>,
     /// A module's BTF refers to the kernel's.
     base: Option<Arc<Btf>>,
 }
@@ -51,6 +55,9 @@ unsafe impl Send for Btf {}
 // SAFETY: as above.
 unsafe impl Sync for Btf {}
 
+/// The variable that names a file to use in place of the kernel's BTF.
+const OTHER_FILE: &str = "BPFTRACE_BTF";
+
 pub(super) static KERNEL: OnceLock<Option<Arc<Btf>>> = OnceLock::new();
 
 impl Btf {
@@ -61,37 +68,74 @@ impl Btf {
             .as_ref()
     }
 
+    /// The same, unless that would mean copying it from the kernel.
+    pub fn kernel_if_cheap() -> Option<&'static Arc<Self>> {
+        if KERNEL.get().is_none() && std::env::var_os(OTHER_FILE).is_none() {
+            let image = Image::mapped()?;
+            KERNEL.get_or_init(|| Some(Self::in_place(image).into()));
+        }
+        KERNEL.get()?.as_ref()
+    }
+
     fn read_kernel() -> Option<Self> {
-        let raw = match std::env::var("BPFTRACE_BTF") {
-            Ok(path) => {
-                let path = CString::new(path).ok()?;
-                // SAFETY: the path is terminated, and the second argument may be null.
-                unsafe { sys::btf__parse(path.as_ptr(), ptr::null_mut()) }
-            }
+        if let Ok(path) = std::env::var(OTHER_FILE) {
+            let path = CString::new(path).ok()?;
+            // SAFETY: the path is terminated, and the second argument may be null.
+            return Self::parsed(
+                unsafe { sys::btf__parse(path.as_ptr(), ptr::null_mut()) },
+                None,
+            );
+        }
+        match Image::mapped().or_else(Image::copied) {
+            Some(image) => Some(Self::in_place(image)),
             // SAFETY: no preconditions.
-            Err(_) => unsafe { sys::btf__load_vmlinux_btf() },
-        };
-        NonNull::new(raw).map(|raw| Self { raw, base: None })
+            None => Self::parsed(unsafe { sys::btf__load_vmlinux_btf() }, None),
+        }
+    }
+
+    fn in_place(image: Image) -> Self {
+        Self {
+            image: Some(image),
+            raw: OnceLock::new(),
+            base: None,
+        }
+    }
+
+    fn parsed(raw: *mut sys::btf, base: Option<Arc<Btf>>) -> Option<Self> {
+        Some(Self {
+            image: None,
+            raw: Some(NonNull::new(raw)?).into(),
+            base,
+        })
+    }
+
+    fn raw(&self) -> Option<*mut sys::btf> {
+        // SAFETY: no preconditions.
+        let parse = || NonNull::new(unsafe { sys::btf__load_vmlinux_btf() });
+        self.raw.get_or_init(parse).map(NonNull::as_ptr)
     }
 
     pub fn module(name: &str, kernel: &Arc<Btf>) -> Option<Self> {
         let name = CString::new(name).ok()?;
         // SAFETY: the name is terminated, and the result keeps `kernel` alive.
-        let raw = unsafe { sys::btf__load_module_btf(name.as_ptr(), kernel.raw.as_ptr()) };
-        let base = Some(kernel.clone());
-        NonNull::new(raw).map(|raw| Self { raw, base })
+        let raw = unsafe { sys::btf__load_module_btf(name.as_ptr(), kernel.raw()?) };
+        Self::parsed(raw, Some(kernel.clone()))
     }
 
     /// BTF that a BPF program was loaded with.
     pub fn loaded(id: u32) -> Option<Self> {
         // SAFETY: any id is allowed.
-        let raw = unsafe { sys::btf__load_from_kernel_by_id(id) };
-        NonNull::new(raw).map(|raw| Self { raw, base: None })
+        Self::parsed(unsafe { sys::btf__load_from_kernel_by_id(id) }, None)
     }
 
     fn end(&self) -> u32 {
-        // SAFETY: `raw` is live.
-        unsafe { sys::btf__type_cnt(self.raw.as_ptr()) }
+        match &self.image {
+            Some(image) => image.end(),
+            // SAFETY: `raw` is live.
+            None => self
+                .raw()
+                .map_or(0, |raw| unsafe { sys::btf__type_cnt(raw) }),
+        }
     }
 
     /// The types that are not the base's.
@@ -102,36 +146,61 @@ impl Btf {
 
     /// Among the types that are not the base's.
     pub fn find(&self, kind: u32, name: &str) -> Option<u32> {
+        if let Some(image) = &self.image {
+            return image.find(kind, name);
+        }
         let name = CString::new(name).ok()?;
         // SAFETY: `raw` is live and the name is terminated.
-        let id = unsafe { sys::btf__find_by_name_kind_own(self.raw.as_ptr(), name.as_ptr(), kind) };
+        let id = unsafe { sys::btf__find_by_name_kind_own(self.raw()?, name.as_ptr(), kind) };
         u32::try_from(id).ok().filter(|id| *id != 0)
     }
 
+    /// The first enum that has a variant of this name.
+    pub fn find_enumerator(&self, name: &str) -> Option<u32> {
+        let is_name = |words: &[u32]| match &self.image {
+            Some(image) => image.is_at(words[0], name),
+            None => self.string(words[0]) == name,
+        };
+        let has_it = |entry: &Entry<'_>| match entry.kind {
+            sys::BTF_KIND_ENUM => entry.words.chunks_exact(2).any(is_name),
+            sys::BTF_KIND_ENUM64 => entry.words.chunks_exact(3).any(is_name),
+            _ => false,
+        };
+        let Some(image) = &self.image else {
+            return Some(self.entries().find(has_it)?.id);
+        };
+        let ids = image
+            .ids_of(sys::BTF_KIND_ENUM)
+            .chain(image.ids_of(sys::BTF_KIND_ENUM64));
+        Some(ids.filter_map(|id| self.entry(id)).find(has_it)?.id)
+    }
+
     pub fn entry(&self, id: u32) -> Option<Entry<'_>> {
-        // SAFETY: `raw` is live. The result is null or an aligned entry that lives as long.
-        let header = unsafe { sys::btf__type_by_id(self.raw.as_ptr(), id) };
-        let header = NonNull::new(header.cast_mut())?.cast::<[u32; 3]>();
-        // SAFETY: every entry starts with three words.
-        let [name, info, size_or_type] = unsafe { header.read() };
-        let (kind, count) = (info >> 24 & 0x7f, (info & 0xff_ffff) as usize);
-        let length = match kind {
-            sys::BTF_KIND_INT => 1,
-            sys::BTF_KIND_ARRAY => 3,
-            sys::BTF_KIND_ENUM | sys::BTF_KIND_FUNC_PROTO => 2 * count,
-            sys::BTF_KIND_STRUCT | sys::BTF_KIND_UNION | sys::BTF_KIND_ENUM64 => 3 * count,
-            _ => 0,
+        let ([name, info, size_or_type], words) = match &self.image {
+            Some(image) => image.entry(id)?,
+            None => self.parsed_entry(id)?,
         };
         Some(Entry {
             id,
-            kind,
+            kind: kind_of(info),
             flag: info >> 31 != 0,
             size_or_type,
             name,
-            // SAFETY: libbpf checked that an entry of this kind is followed by this many words.
-            words: unsafe { std::slice::from_raw_parts(header.add(1).as_ptr().cast(), length) },
+            words,
             btf: self,
         })
+    }
+
+    fn parsed_entry(&self, id: u32) -> Option<([u32; 3], &[u32])> {
+        // SAFETY: `raw` is live. The result is null or an aligned entry that lives as long.
+        let start = unsafe { sys::btf__type_by_id(self.raw()?, id) };
+        let start = NonNull::new(start.cast_mut())?.cast::<[u32; 3]>();
+        // SAFETY: every entry starts with three words.
+        let header = unsafe { start.read() };
+        let length = trailing_words(header[1]).unwrap_or(0);
+        // SAFETY: libbpf checked that an entry of this kind is followed by this many words.
+        let words = unsafe { std::slice::from_raw_parts(start.add(1).as_ptr().cast(), length) };
+        Some((header, words))
     }
 
     /// What is behind typedefs and qualifiers.
@@ -147,8 +216,13 @@ impl Btf {
     }
 
     pub fn string(&self, offset: u32) -> &str {
+        if let Some(image) = &self.image {
+            let text = CStr::from_bytes_until_nul(image.strings_from(offset));
+            return text.unwrap_or_default().to_str().unwrap_or("");
+        }
+        let Some(raw) = self.raw() else { return "" };
         // SAFETY: `raw` is live. The result is null or a terminated string that lives as long.
-        let text = unsafe { sys::btf__name_by_offset(self.raw.as_ptr(), offset) };
+        let text = unsafe { sys::btf__name_by_offset(raw, offset) };
         if text.is_null() {
             return "";
         }
@@ -157,16 +231,11 @@ impl Btf {
     }
 
     pub fn printer(&self) -> Option<Printer<'_>> {
+        let btf = self.raw()?;
         let text = NonNull::from(Box::leak(Box::<Vec<u8>>::default()));
         // SAFETY: the printer borrows this BTF, and owns `text`, which only `append` is given.
-        let raw = unsafe {
-            sys::btf_dump__new(
-                self.raw.as_ptr(),
-                Some(append),
-                text.as_ptr().cast(),
-                ptr::null(),
-            )
-        };
+        let raw =
+            unsafe { sys::btf_dump__new(btf, Some(append), text.as_ptr().cast(), ptr::null()) };
         let printer = Printer {
             raw,
             text,
@@ -178,8 +247,10 @@ impl Btf {
 
 impl Drop for Btf {
     fn drop(&mut self) {
-        // SAFETY: nothing else owns `raw`, and its base is dropped after this.
-        unsafe { sys::btf__free(self.raw.as_ptr()) }
+        if let Some(Some(raw)) = self.raw.get() {
+            // SAFETY: nothing else owns `raw`, and its base is dropped after this.
+            unsafe { sys::btf__free(raw.as_ptr()) }
+        }
     }
 }
 
@@ -239,5 +310,34 @@ unsafe extern "C" fn append<List>(text: *mut c_void, format: *const c_char, list
             (*text.cast::<Vec<u8>>()).extend(CStr::from_ptr(printed).to_bytes());
             libc::free(printed.cast());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_image_agrees_with_libbpf() {
+        let ours = Btf::in_place(Image::copied().unwrap());
+        // SAFETY: no preconditions.
+        let theirs = Btf::parsed(unsafe { sys::btf__load_vmlinux_btf() }, None).unwrap();
+        fn facts(entry: Entry<'_>) -> (u32, u32, &str, u32, &[u32]) {
+            (
+                entry.id,
+                entry.kind,
+                entry.name(),
+                entry.size_or_type,
+                entry.words,
+            )
+        }
+        assert!(ours.entries().map(facts).eq(theirs.entries().map(facts)));
+        for name in ["task_struct", "task_struc", "pid"] {
+            let [found, expected] =
+                [&ours, &theirs].map(|btf| btf.find(sys::BTF_KIND_STRUCT, name));
+            assert_eq!(found, expected, "{name}");
+        }
+        let [found, expected] = [&ours, &theirs].map(|btf| btf.find_enumerator("SOCK_DONE"));
+        assert_eq!(found.unwrap(), expected.unwrap());
     }
 }
