@@ -9,6 +9,7 @@ mod explain;
 mod limits;
 mod link;
 mod needs;
+mod parallel;
 mod pinned;
 pub mod plan;
 mod release;
@@ -51,9 +52,11 @@ impl Attacher {
             let mut limit = getrlimit(Resource::Nofile);
             limit.current = limit.maximum;
             let _ = setrlimit(Resource::Nofile, limit);
+            // Once there are threads, each growth of the descriptor table waits a grace period.
+            drop(rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), 1023));
         }
-        let units = plan.units.into_iter();
-        let units = units.map(|unit| LoadedUnit::load(unit, loaded, plan.process));
+        let load = |unit| LoadedUnit::load(unit, loaded, plan.process);
+        let units = parallel::map(plan.units, load).into_iter();
         Ok(Self {
             units: units.collect::<Result<_>>()?,
             loaded: loaded.clone(),
