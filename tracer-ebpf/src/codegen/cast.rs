@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use libbpf_rs::libbpf_sys as sys;
 use sonde_dsl::types::Int;
 
-use crate::asm::{Builder, Control, Linkage, Operand, Var};
+use crate::asm::{Alu, Builder, Control, Linkage, Operand, Var};
 use crate::load::Loaded;
 use crate::object::{Kfunc, ProgramKind};
 use crate::{features, kernel_types};
@@ -50,5 +50,21 @@ impl Cast {
     pub fn load(self, b: &mut Builder, address: impl Into<Operand>, int: Int) -> Var {
         let pointer = b.call_kfunc(self.kfunc, (address, self.target));
         b.load(pointer.at(0), int)
+    }
+
+    /// The size of the aligned blocks that [`Self::any_bits`] looks at.
+    pub fn block_size(self) -> u32 {
+        if self.target == 0 { 64 } else { 16 }
+    }
+
+    /// Not 0 if any byte of the block at `address` is, which proves that all of it is readable.
+    pub fn any_bits(self, b: &mut Builder, address: Var) -> Var {
+        let pointer = b.call_kfunc(self.kfunc, (address, self.target));
+        let bits = b.load_word(pointer.at(0));
+        for offset in (8..self.block_size()).step_by(8) {
+            let word = b.load_word(pointer.at(offset));
+            b.update(bits, Alu::Or, word);
+        }
+        bits
     }
 }

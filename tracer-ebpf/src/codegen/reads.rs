@@ -5,7 +5,7 @@ use sonde_dsl::types::Int;
 
 use super::Cast;
 use super::{Buffer, Bytes, Emitter};
-use crate::asm::{Control, Helper, Label, Operand, Place, Var};
+use crate::asm::{Control, Helper, Label, Linkage, Operand, Place, Var};
 use crate::kernel_types;
 
 /// The helpers for the kernel's memory and for the process's.
@@ -95,10 +95,63 @@ impl Emitter<'_> {
         };
         let value = cast.load(self, address, int);
         self.when(value.equals(0), |cx| {
-            let checked = cx.read_with_helper(space, address, int, failed);
+            // A call would take one of the few frames that are left.
+            let checked = match cx.save_stack {
+                true => cx.read_with_helper(space, address, int, failed),
+                false => cx.read_again(cast, space, address, int, failed),
+            };
             cx.set(value, checked);
         });
         value
+    }
+
+    /// For a load that gave 0. The code is shared, so the verifier walks it once.
+    fn read_again(
+        &mut self,
+        cast: Cast,
+        space: Space,
+        address: Var,
+        int: Int,
+        failed: Option<Label>,
+    ) -> Var {
+        let name = match space {
+            Space::Kernel => "read_kernel_again",
+            _ => "read_again",
+        };
+        // Gives the `size` bytes at `address`, or `otherwise`.
+        let routine = self.routine(name, Linkage::Global, |cx, [address, size, otherwise]| {
+            let within = cx.and(address, cast.block_size() - 1);
+            let end = cx.add(within, size);
+            cx.when(end.below(cast.block_size() + 1), |cx| {
+                let block = cx.sub(address, within);
+                let bits = cast.any_bits(cx, block);
+                cx.when(bits.differs(0), |cx| cx.ret(0));
+            });
+            let (landing, size) = (cx.stack(8), cx.clamp(size, 8));
+            cx.store_word(landing, 0);
+            let status = cx.call_reader(BYTES, space, landing, size.into(), address.into());
+            cx.when(status.differs(0), |cx| cx.ret(otherwise));
+            let word = cx.load_word(landing);
+            cx.ret(word);
+        });
+        // A global function takes only plain numbers.
+        let address = self.untype(address);
+        let read = |cx: &mut Self, otherwise: i32| {
+            cx.call_function(routine, (address, u32::from(int.bytes), otherwise))
+        };
+        let word = read(self, if failed.is_some() { -1 } else { 0 });
+        if let Some(failed) = failed {
+            if int.bytes == 8 && space == Space::Either {
+                // The process's memory may hold that very value.
+                self.when(word.equals(-1), |cx| {
+                    let second = read(cx, 0);
+                    cx.jump_if(second.equals(0), failed);
+                });
+            } else {
+                self.jump_if(word.equals(-1), failed);
+            }
+        }
+        self.wrap(word, int)
     }
 
     fn read_with_helper(
