@@ -31,10 +31,26 @@ static void exec_child(void) { start_child("./nothing"); }
 
 static void check_capability(void) { call(SYS_setgid, 0, 0, 0); }
 
-// The wait ends at once, as its time is already up.
+static void take_turn(int own) {
+    static _Atomic int turn;
+    while (turn != own)
+        syscall(SYS_futex, &turn, FUTEX_WAIT_PRIVATE, !own, NULL);
+    turn = !own;
+    syscall(SYS_futex, &turn, FUTEX_WAKE_PRIVATE, 1);
+}
+
+static void *take_other_turns(void *unused) {
+    for (;;)
+        take_turn(1);
+    return unused;
+}
+
+// Each of two threads sleeps until the other wakes it.
 static void wait_on_futex(void) {
-    static int word;
-    syscall(SYS_futex, &word, FUTEX_WAIT_BITSET_PRIVATE, 0, &(struct timespec){0}, NULL, -1);
+    static pthread_t other;
+    if (!other)
+        pthread_create(&other, NULL, take_other_turns, NULL);
+    take_turn(0);
 }
 
 static void allocate(void) {

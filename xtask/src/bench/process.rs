@@ -82,9 +82,14 @@ impl Process {
         unlockpt(&terminal)?;
         let process = Self::start(command, ioctl_tiocgptpeer(&terminal, flags)?)?;
         let mut output = [PollFd::new(&terminal, PollFlags::IN)];
-        poll(&mut output, Some(&LIMIT.try_into()?))?;
+        // futexctn announces itself on standard error.
+        let is_announced = || process.stderr().contains("hit ctrl-c");
+        let patience = Duration::from_micros(500).try_into()?;
+        while poll(&mut output, Some(&patience))? == 0 && !is_announced() {
+            ensure!(process.started.elapsed() < LIMIT, "{} hangs", process.name);
+        }
         let seconds = process.started.elapsed().as_secs_f64();
-        let has_printed = output[0].revents().contains(PollFlags::IN);
+        let has_printed = output[0].revents().contains(PollFlags::IN) || is_announced();
         ensure!(has_printed, "{} failed\n{}", process.name, process.stderr());
         Ok(seconds)
     }

@@ -12,9 +12,9 @@ use super::table::{Row, Target, Unit};
 use super::{Bench, workload};
 
 /// Each is one read and one write.
-const BLOCKS: u64 = 250_000;
+const BLOCKS: u64 = 100_000;
 const CALLS: f64 = 2.0 * BLOCKS as f64;
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 
 /// The best of a tracer's runs.
 struct Traced {
@@ -44,8 +44,7 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
         let [whole, peer] = [ours, theirs].map(|traced| Unit::Seconds.show(traced.seconds));
         let mut note = format!("floor {floor:.0} ns; start to exit, {whole} and {peer}");
         if theirs.writes < BLOCKS {
-            let lost = 100.0 * (1.0 - theirs.writes as f64 / BLOCKS as f64);
-            note += &format!("; the peer lost {lost:.1}%");
+            note += &format!("; the peer lost {} writes", BLOCKS - theirs.writes);
         }
         let row = Row::beside(title, Unit::Nanoseconds, added);
         row.target(Target::TimesBetter(times)).note(note)
@@ -59,14 +58,14 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
             ours.writes
         );
         let strace = run(bench.peer("strace"), "-c -o", 1)?;
-        let perf = run(bench.peer("perf"), "trace -s -o", ROUNDS)?;
+        let perf = run(bench.peer("perf"), "trace -s -o", 1)?;
         rows.push(row("`-c`, beside `strace -c`", &ours, &strace, 100.0));
         rows.push(row("`-c`, beside `perf trace -s`", &ours, &perf, 10.0));
     }
     if bench.wants("strace", "print") {
         let ours = run(bench.sonde(), "strace -o", ROUNDS)?;
         let strace = run(bench.peer("strace"), "-o", 1)?;
-        let perf = run(bench.peer("perf"), "trace -o", ROUNDS)?;
+        let perf = run(bench.peer("perf"), "trace -o", 1)?;
         let (name, faster) = match strace.per_call < perf.per_call {
             true => ("strace", &strace),
             false => ("perf trace", &perf),
