@@ -19,6 +19,7 @@ use super::memory::{Memory, bpf_objects};
 
 const POLL: Duration = Duration::from_millis(5);
 const LIMIT: Duration = Duration::from_secs(15 * 60);
+const START_LIMIT: Duration = Duration::from_secs(5);
 /// A tracepoint that is attached just after a detach waits for the kernel to finish with that.
 const PAUSE_BETWEEN_RUNS: Duration = Duration::from_millis(200);
 
@@ -86,7 +87,11 @@ impl Process {
         let is_announced = || process.stderr().contains("hit ctrl-c");
         let patience = Duration::from_micros(500).try_into()?;
         while poll(&mut output, Some(&patience))? == 0 && !is_announced() {
-            ensure!(process.started.elapsed() < LIMIT, "{} hangs", process.name);
+            ensure!(
+                process.started.elapsed() < START_LIMIT,
+                "{} prints nothing",
+                process.name
+            );
         }
         let seconds = process.started.elapsed().as_secs_f64();
         let has_printed = output[0].revents().contains(PollFlags::IN) || is_announced();
