@@ -156,36 +156,27 @@ fn klockstat_counts_each_use_of_a_kernel_lock() {
     needs!(Kprobes);
     let calls = ["dd", "if=/dev/zero", "bs=1", "count=300", "status=none"];
     let pipeline = format!("{} | cat >/dev/null", calls.join(" "));
-    let out = sonde([
+    let rows = sonde([
         "klockstat",
         "--json",
         "-c",
-        "pipe_write",
+        "pipe_",
         "--",
         "sh",
         "-c",
         &pipeline,
     ])
-    .run();
-    let rows = out.json();
+    .run()
+    .json();
+    // The newest kernels lock in a helper when a write needs a new page.
+    let is_write = |caller: String| caller.contains("pipe_write") || caller.contains("prefill");
     let total = |map: &str| {
         rows.iter()
+            .filter(|row| is_write(row["caller"].to_string()))
             .filter_map(|row| row[map]["count"].as_u64())
             .sum::<u64>()
     };
-    // A kernel that preempts probes skips some of their runs, and sonde must say how many.
-    let reports = out
-        .stderr
-        .lines()
-        .filter(|line| line.contains("did not run this probe"));
-    let skipped: u64 = reports
-        .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
-        .sum();
-    for map in ["wait", "hold"] {
-        let counted = total(map);
-        assert!((250..=300).contains(&counted), "{rows:#?}");
-        assert!(counted + skipped >= 300, "{rows:#?}\n{}", out.stderr);
-    }
+    assert_eq!((total("wait"), total("hold")), (300, 300), "{rows:#?}");
 }
 
 #[test]
