@@ -5,7 +5,7 @@ pub struct Namesake {
     /// What the workload does, by its name in syscalls.c or events.h. With none, only the start
     /// is timed.
     pub event: Option<&'static str>,
-    /// For sonde, and for the peer. `PID`, `CGROUP` and `PROGRAM` are the workload's.
+    /// For sonde, and for the peer. `PID` and `CGROUP` are the workload's.
     pub arguments: [&'static str; 2],
     /// Proof, in sonde's output, that it saw the events.
     pub shows: &'static str,
@@ -48,7 +48,7 @@ pub const NAMESAKES: &[Namesake] = &[
     tool("execsnoop",      "exec",     BY_CGROUP,  "first second"),
     tool("exitsnoop",      "exit",     BY_CGROUP,  "syscalls"),
     tool("filetop",        "read",     BY_PID,     "syscalls").on_kprobes(),
-    tool("funclatency",    "function", ["-p PID PROGRAM:empty_function"; 2], "|*"),
+    tool("funclatency",    "function", ["-p PID :empty_function"; 2], "|*"),
     tool("futexctn",       "futex",    BY_PID,     "|*"),
     tool("gethostlatency", "resolve",  BY_PID,     "127.0.0.1"),
     tool("hardirqs",       "disk",     EVERYTHING, "TOTAL_usecs"),

@@ -95,12 +95,11 @@ fn measure(bench: &Bench, tool: &Namesake, cgroup: &Cgroup) -> Result<Costs> {
     fs::write(cgroup.0.join("cgroup.procs"), caller.pid())?;
     let mut tracers = [bench.sonde(), bench.peer(&format!("{}-libbpf", tool.name))];
     tracers[0].arg(tool.name);
-    let program = bench.file("syscalls");
     for (tracer, arguments) in tracers.iter_mut().zip(tool.arguments) {
         tracer.args(arguments.split_whitespace().map(|word| match word {
             "PID" => caller.pid(),
             "CGROUP" => cgroup.0.display().to_string(),
-            _ => word.replace("PROGRAM", &program.to_string_lossy()),
+            _ => word.into(),
         }));
     }
 
@@ -117,8 +116,7 @@ fn measure(bench: &Bench, tool: &Namesake, cgroup: &Cgroup) -> Result<Costs> {
     let output = bench.file("output");
     let (mut bare, mut traced) = (Vec::new(), [f64::INFINITY; 2]);
     for _ in 0..ROUNDS {
-        // The kernel detaches sonde's probes after it has exited.
-        sleep(Duration::from_millis(100));
+        await_detaching()?;
         bare.push(caller.time(event, BATCHES)?);
         for which in [1, 0] {
             let running = Process::start(&mut tracers[which], File::create(&output)?)?;
@@ -140,6 +138,18 @@ fn measure(bench: &Bench, tool: &Namesake, cgroup: &Cgroup) -> Result<Costs> {
         start,
         event: Some(added),
     })
+}
+
+/// The kernel detaches sonde's probes after it has exited, and until then a socket stays bound.
+fn await_detaching() -> Result<()> {
+    for _ in 0..100 {
+        if !fs::read_to_string("/proc/net/unix")?.contains("@sonde-detaching") {
+            break;
+        }
+        sleep(Duration::from_millis(20));
+    }
+    sleep(Duration::from_millis(100));
+    Ok(())
 }
 
 fn check(tool: &Namesake, output: &Path, stderr: &str) -> Result<()> {
