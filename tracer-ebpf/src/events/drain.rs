@@ -55,6 +55,8 @@ pub struct Drain {
     backlog: Arc<AtomicUsize>,
     /// How many of each control event are to be replayed, once the ring is read this far.
     due: Option<(Vec<u64>, u64)>,
+    /// The pump is coming back by the clock.
+    is_batching: bool,
 }
 
 impl Drain {
@@ -72,16 +74,26 @@ impl Drain {
             queue,
             backlog: Arc::default(),
             due: None,
+            is_batching: false,
         })
     }
 
     /// Makes the next record wake the pump.
-    pub fn wake_at_once(&self) {
+    pub fn wake_at_once(&mut self) {
+        self.is_batching = false;
         self.wake_at().store(0, SeqCst);
     }
 
+    /// For another thread, which may have taken the record that was to wake the pump.
+    pub fn rearm(&mut self) {
+        if !self.is_batching {
+            self.wake_at_once();
+        }
+    }
+
     /// Lets records gather without waking the pump.
-    pub fn wake_after_batch(&self) {
+    pub fn wake_after_batch(&mut self) {
+        self.is_batching = true;
         let unread = self.ring.produced() - self.ring.consumed();
         let batch = u64::from(self.channel.batch());
         self.wake_at().store(unread + batch, SeqCst);

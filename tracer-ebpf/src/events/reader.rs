@@ -92,8 +92,7 @@ impl EventReader {
         if let Some(drain) = &self.drain {
             let mut drain = drain.lock().unwrap_or_else(PoisonError::into_inner);
             if pass(&mut drain).active {
-                // That may have taken the record that was to wake the pump.
-                drain.wake_at_once();
+                drain.rearm();
             }
         }
     }

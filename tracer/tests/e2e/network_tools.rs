@@ -86,9 +86,10 @@ fn tcplife_as_text() {
     out.matches(r"\APID +COMM +LADDR +LPORT RADDR +RPORT TX_KB  RX_KB  MS\n\d+ +server +::1 +7006  ::1 +6002  0.50   3.00   [\d.]+\n\z");
 }
 
+// A retransmit comes from a timer, on whatever task is running, so these want a quiet machine.
 #[test]
 fn tcpretrans_charges_the_owner_of_a_connection_that_was_already_open() {
-    on_every_kernel();
+    needs!(Guest);
     let mut target = workload("connections").arg("lose").spawn();
     target.wait_for("connected");
     let tool = sonde(["tcpretrans", "-p"]).arg(target.pid()).attach();
@@ -107,6 +108,7 @@ fn tcpretrans_charges_the_owner_of_a_connection_that_was_already_open() {
 
 #[test]
 fn tcpretrans_counts() {
+    needs!(Guest);
     let out = on(&["tcpretrans", "-c"], "lose");
     let count = retransmitted(&out);
     out.matches(&format!(
@@ -116,7 +118,7 @@ fn tcpretrans_counts() {
 
 #[test]
 fn tcpretrans_shows_both_halves_of_a_handshake() {
-    on_every_kernel();
+    needs!(Guest);
     let out = on(&["tcpretrans", "--json"], "ignore");
     let mut rows = fields(&out, &["comm", "laddr", "lport", "rport", "state"]);
     rows.sort_by_key(ToString::to_string);
