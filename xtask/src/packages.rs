@@ -45,7 +45,7 @@ pub const TEST: &[Package] = &[
     program("go", "golang-go"),
     program("node", "nodejs"),
     program("npm", "npm"),
-        program("objcopy", "binutils"),
+    program("objcopy", "binutils"),
     program("ip", "iproute2"),
     program("python3", "python3"),
     package("libc6-dbg"),

@@ -72,7 +72,9 @@ pub fn at_return(binary: &Binary, function: &Function) -> Result<Vec<UserSite>, 
         || FAMILIES.iter().any(|family| name.starts_with(family))
         || function.name.contains(".cold")
         || binary.entry_point == function.address;
-    if (is_special || binary.has_exception_tables())
+    // What C calls back may be C++ that throws.
+    let may_unwind = binary.has_exception_tables() || binary.code(function).calls_back();
+    if (is_special || may_unwind)
         && let Some(returns) = every_return(binary, function)
     {
         return sites(returns);

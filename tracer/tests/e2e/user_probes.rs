@@ -180,6 +180,13 @@ fn exceptions_pass_through_a_return_probe() {
 }
 
 #[test]
+fn exceptions_pass_through_a_c_function_that_calls_back() {
+    let out = on("throws", &[1], "ur:libc:lfind { @returns = count(); }");
+    out.has("caught 8");
+    assert_eq!(out.value("@returns"), 3);
+}
+
+#[test]
 fn return_probes_on_every_function_do_no_harm() {
     on("throws", &[], "ur:FILE:* { @ = count(); }").has("caught 5");
 }

@@ -1,8 +1,10 @@
 // throws: calls two overloads, of which one throws on every other call, and catches what it throws.
+// With an argument, it then throws through libc's lfind.
 //
 // build: -O2
 
 #include <cstdio>
+#include <search.h>
 #include <stdexcept>
 
 namespace shop {
@@ -16,7 +18,7 @@ struct Till {
 };
 } // namespace shop
 
-int main() {
+int main(int argc, char **) {
     shop::Till till;
     int caught = 0;
     for (int amount = 0; amount < 10; amount++) {
@@ -24,6 +26,14 @@ int main() {
             till.charge(amount);
         } catch (const std::exception &) {
             caught++;
+        }
+    }
+    for (size_t count = 1; argc > 1 && caught < 8;) {
+        try {
+            lfind("", "", &count, 1, [](const void *, const void *) -> int { throw 1; });
+        } catch (int) {
+            caught++;
+            lfind("", "", &count, 1, [](const void *, const void *) { return 0; });
         }
     }
     till.charge("tea");

@@ -47,6 +47,12 @@ impl Code<'_> {
         Some(exits)
     }
 
+    /// Whether it calls a function that it was given, rather than one that it was linked with.
+    pub fn calls_back(&self) -> bool {
+        self.instructions()
+            .any(|found| found.is_call_near_indirect() && !found.is_ip_rel_memory_operand())
+    }
+
     /// The addresses that it computes, as it would to return a pointer to a function.
     pub fn addresses_taken(&self) -> impl Iterator<Item = u64> {
         self.instructions()
