@@ -5,7 +5,6 @@ mod bench;
 mod cargo;
 mod guest;
 mod packages;
-mod shell;
 mod test;
 
 use std::os::unix::process::CommandExt;
@@ -14,6 +13,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
+use xtask::shell;
 
 use guest::{Guest, Kernel};
 

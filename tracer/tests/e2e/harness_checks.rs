@@ -47,3 +47,19 @@ fn guests_have_the_features_that_tests_rely_on() {
     needs!(Guest, Kprobes, Fentry, KprobeMulti);
     assert!(kernel_version() >= (5, 18));
 }
+
+#[test]
+fn an_ordinary_user_has_no_capabilities() {
+    let out = program("cat").arg("/proc/self/status").as_user().run();
+    out.has(&format!("Uid:\t{USER}"));
+    out.has("CapEff:\t0000000000000000");
+    sonde(["--version"]).as_user().run();
+}
+
+#[test]
+fn one_program_runs_on_every_dotnet() {
+    for version in DOTNET_VERSIONS {
+        let out = dotnet(version, "version").as_user().run();
+        out.is(&version.to_string());
+    }
+}

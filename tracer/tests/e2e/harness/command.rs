@@ -1,11 +1,12 @@
 //! A command that has not started yet.
 
 use std::fmt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use super::{Output, Process, Signal, in_guest};
+use super::{Output, Process, Signal, USER, in_guest, runtimes};
 
 /// Generous, since it only ends a test that has already gone wrong.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -19,6 +20,7 @@ pub struct Cmd {
     dir: Option<PathBuf>,
     input: Option<Vec<u8>>,
     timeout: Duration,
+    as_user: bool,
 }
 
 impl Cmd {
@@ -29,6 +31,7 @@ impl Cmd {
             dir: None,
             input: None,
             timeout: DEFAULT_TIMEOUT,
+            as_user: false,
         }
     }
 
@@ -69,6 +72,14 @@ impl Cmd {
         let launcher = launcher.into_iter().map(|word| word.to_string());
         self.words.splice(..0, launcher);
         self
+    }
+
+    /// Runs as [`USER`], with no capabilities. Words that name files in the checkout are replaced
+    /// by copies that this user can reach.
+    #[allow(clippy::wrong_self_convention)]
+    pub fn as_user(mut self) -> Self {
+        self.as_user = true;
+        self.env("HOME", "/nonexistent")
     }
 
     /// Has sonde start `target` itself, with `-c`. Its pid is the script's `cpid`.
@@ -144,8 +155,16 @@ impl Cmd {
 
     /// For a test that must wire up the standard streams itself.
     pub fn to_std(&self) -> Command {
-        let mut command = Command::new(&self.words[0]);
-        command.args(&self.words[1..]).envs(self.env.clone());
+        let reachable = |word: &String| match self.as_user {
+            true => Vec::from_iter(word.split(' ').map(runtimes::reachable)).join(" "),
+            false => word.clone(),
+        };
+        let mut words = self.words.iter().map(reachable);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).envs(self.env.clone());
+        if self.as_user {
+            command.uid(USER).gid(USER).current_dir("/");
+        }
         if let Some(dir) = &self.dir {
             command.current_dir(dir);
         }

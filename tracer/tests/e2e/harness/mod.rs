@@ -21,6 +21,7 @@ mod command;
 mod kernel;
 mod output;
 mod process;
+mod runtimes;
 mod workloads;
 
 use std::path::{Path, PathBuf};
@@ -29,6 +30,7 @@ pub use command::Cmd;
 pub use kernel::{Need, in_guest, kernel_version, on_every_kernel, satisfied};
 pub use output::Output;
 pub use process::Process;
+pub use runtimes::{DOTNET_VERSIONS, USER, conda, dotnet, user_folder};
 pub use rustix::process::Signal;
 pub use workloads::{all_workloads, workload_path};
 

@@ -1,0 +1,2 @@
+// Prints the major version of the runtime.
+System.Console.WriteLine(System.Environment.Version.Major);

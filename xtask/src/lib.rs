@@ -1,0 +1,6 @@
+//! What the tasks share with the end-to-end tests: running programs, and getting runtimes.
+
+pub mod cache;
+pub mod conda;
+pub mod dotnet;
+pub mod shell;
