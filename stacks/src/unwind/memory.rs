@@ -49,6 +49,11 @@ impl ProcessMemory {
     pub fn open(pid: u32) -> io::Result<Self> {
         File::open(format!("/proc/{pid}/mem")).map(Self)
     }
+
+    /// Fills the start of `into`, and gives how many bytes could be read.
+    pub fn read(&self, address: u64, into: &mut [u8]) -> usize {
+        self.0.read_at(into, address).unwrap_or(0)
+    }
 }
 
 impl Memory for ProcessMemory {

@@ -7,6 +7,7 @@
 #[path = "x86_64.rs"]
 pub(crate) mod arch;
 mod cursor;
+mod live;
 mod memory;
 mod rule;
 mod tables;
@@ -19,6 +20,7 @@ use crate::process::{Code, Place, Processes, SpaceId};
 use crate::trace::{End, Location, Trace};
 pub use arch::RED_ZONE;
 use cursor::{Cursor, Stuck};
+pub use live::{LiveMemory, LiveThread};
 pub use memory::{Memory, ProcessMemory, Registers};
 pub(crate) use rule::Rule;
 pub(crate) use tables::FrameTables;
@@ -73,11 +75,21 @@ impl Unwinder {
     }
 
     /// The stack of a thread of `pid` that is asleep with these registers.
-    pub fn unwind_sleeping(&mut self, pid: u32, registers: &Registers) -> std::io::Result<Trace> {
-        let memory = ProcessMemory::open(pid)?;
-        Ok(self
-            .unwind(self.processes.space_now(pid), registers, &memory, None)
-            .trace)
+    pub fn unwind_sleeping(
+        &mut self,
+        pid: u32,
+        tid: u32,
+        registers: Registers,
+    ) -> std::io::Result<Trace> {
+        let memory = ProcessMemory::open(tid)?;
+        Ok(self.unwind_live(&LiveThread {
+            space: self.processes.space_now(pid),
+            pid,
+            tid,
+            registers,
+            known_thread_pointer: None,
+            memory: &LiveMemory::new(Some(&memory)),
+        }))
     }
 
     /// A stack that reaches `limit` counts as whole.

@@ -53,7 +53,7 @@ impl Thread {
             return Some(Vec::new());
         }
         let registers = Registers::new(ip, sp, Some(self.frame_pointer));
-        let trace = unwinder.unwind_sleeping(self.pid, &registers).ok()?;
+        let trace = (unwinder.unwind_sleeping(self.pid, self.tid as u32, registers)).ok()?;
         (self.read("syscall") == syscall).then(|| trace.encode())
     }
 }
