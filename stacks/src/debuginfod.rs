@@ -1,18 +1,15 @@
 //! Downloads from debuginfod servers, with the settings and the cache of elfutils' client.
-//!
-//! `curl` does the transfer, which brings the system's proxies and certificates with it.
 
 use std::env;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use crate::download::{Failure, download};
+
 /// Seconds in which a server must start to answer, unless `DEBUGINFOD_TIMEOUT` says otherwise.
 const DEFAULT_TIMEOUT: u32 = 10;
-/// curl's exit status for an HTTP error, such as a file that the server does not have.
-const HTTP_ERROR: i32 = 22;
 
 #[derive(Debug, Clone)]
 pub struct Debuginfod {
@@ -80,31 +77,10 @@ impl Debuginfod {
     }
 
     fn download(&self, server: &Server, build_id: &str, to: &Path) -> bool {
-        let timeout = self.timeout.to_string();
-        let status = Command::new("curl")
-            .args(["--disable", "--silent", "--fail", "--location", "--globoff"])
-            .args([
-                "--connect-timeout",
-                &timeout,
-                "--speed-time",
-                &timeout,
-                "--speed-limit",
-                "1000",
-            ])
-            .args([
-                "--url",
-                &format!("{}/buildid/{build_id}/debuginfo", server.url),
-            ])
-            .arg("--output")
-            .arg(to)
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .status();
-        let code = status.ok().and_then(|status| status.code());
-        server
-            .unreachable
-            .store(!matches!(code, Some(0 | HTTP_ERROR)), Relaxed);
-        code == Some(0)
+        let url = format!("{}/buildid/{build_id}/debuginfo", server.url);
+        let outcome = download(&url, None, self.timeout, to);
+        let is_down = matches!(outcome, Err(Failure::Unreachable(_)));
+        server.unreachable.store(is_down, Relaxed);
+        outcome.is_ok()
     }
 }

@@ -6,8 +6,10 @@
 //!
 //! Every file is assumed to be hostile: see [`file`].
 
+pub mod assembly;
 pub mod debuginfo;
 mod debuginfod;
+pub mod download;
 pub mod elf;
 pub mod file;
 pub mod go;
