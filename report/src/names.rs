@@ -28,6 +28,8 @@ pub enum Language {
     Go,
     /// Compiled at run time.
     Jit,
+    /// Named by a language's runtime. Such a frame has a file and a line, and no address.
+    Managed,
 }
 
 /// How much of each [`Frame`] the caller will read. The rest may be left out.

@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::path::Path;
 
-use object::read::elf::ProgramHeader;
-use object::{CompressionFormat, Object, ObjectSection, ObjectSegment};
+use object::read::elf::{ProgramHeader, Sym};
+use object::{CompressionFormat, Object, ObjectSection, ObjectSegment, ObjectSymbol};
 
 use crate::file::{Bytes, open_regular};
 
@@ -94,6 +95,41 @@ impl Elf {
                 segment.file_offset.checked_add(skipped)?,
                 segment.size - skipped,
             )
+        })
+    }
+
+    /// Where a symbol that the file exports is, as linked.
+    pub fn export(&self, name: &str) -> Option<Range<u64>> {
+        let object::File::Elf64(file) = self.object()? else {
+            return None;
+        };
+        let (endian, symbols) = (file.endian(), file.elf_dynamic_symbol_table());
+        let name = name.as_bytes();
+        let symbol = match file
+            .elf_section_table()
+            .gnu_hash(endian, file.data())
+            .ok()?
+        {
+            Some((table, _)) => {
+                let (hash, versions) = (object::elf::gnu_hash(name), Default::default());
+                table.find(endian, name, hash, None, symbols, &versions)?.1
+            }
+            None => {
+                (symbols.iter()).find(|symbol| symbols.symbol_name(endian, symbol) == Ok(name))?
+            }
+        };
+        let start = symbol.st_value(endian);
+        (!symbol.is_undefined(endian)).then(|| start..start.saturating_add(symbol.st_size(endian)))
+    }
+
+    /// As [`Self::export`], for any symbol that the file defines.
+    pub fn symbol(&self, name: &str) -> Option<Range<u64>> {
+        self.export(name).or_else(|| {
+            let object = self.object()?;
+            let symbol = (object.symbols()).find(|symbol| {
+                symbol.name_bytes() == Ok(name.as_bytes()) && !symbol.is_undefined()
+            })?;
+            Some(symbol.address()..symbol.address().saturating_add(symbol.size()))
         })
     }
 

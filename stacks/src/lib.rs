@@ -17,6 +17,7 @@ pub mod kallsyms;
 pub mod maps;
 mod module;
 pub mod process;
+pub mod runtime;
 pub mod symbols;
 mod trace;
 pub mod unwind;

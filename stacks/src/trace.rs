@@ -9,6 +9,8 @@ const CUT: u64 = u64::MAX;
 const LOST: u64 = u64::MAX - 1;
 /// Set in a user address that was interrupted by a signal, and so is not a return address.
 const INTERRUPTED: u64 = 1 << 62;
+/// The upper half of an address that stands for a runtime's frame. No code can lie there.
+const SOURCE: u64 = 1 << 29;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
 pub enum End {
@@ -34,6 +36,15 @@ impl Location {
             address,
             is_return: false,
         }
+    }
+
+    pub(crate) fn of_source(number: u32) -> Self {
+        Self::at(SOURCE << 32 | u64::from(number))
+    }
+
+    /// The number of the [`crate::runtime::SourceFrame`] that this stands for, if it is no address.
+    pub fn source(self) -> Option<u32> {
+        (self.address >> 32 == SOURCE).then_some(self.address as u32)
     }
 
     /// An address within the instruction that is running.

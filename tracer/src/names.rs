@@ -57,7 +57,8 @@ impl Symbols for MachineSymbols {
             end,
         } = Trace::decode(leaf, user);
         for location in locations {
-            match detail {
+            // A runtime's frame has nothing to show but its name.
+            match detail.or(location.source().map(|_| stacks::Detail::Function)) {
                 Some(detail) => self
                     .symbolizer
                     .frames(space, location, detail, &mut |frame| visit(&convert(frame))),
@@ -103,6 +104,12 @@ fn convert<'a>(frame: &stacks::Frame<'a>) -> Frame<'a> {
             stacks::Language::Rust => Language::Rust,
             stacks::Language::Go => Language::Go,
             stacks::Language::Jit => Language::Jit,
+            stacks::Language::Python
+            | stacks::Language::Ruby
+            | stacks::Language::Php
+            | stacks::Language::Java
+            | stacks::Language::JavaScript
+            | stacks::Language::DotNet => Language::Managed,
         },
     }
 }

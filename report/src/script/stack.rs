@@ -5,7 +5,7 @@ use sonde_dsl::types::{Stack, StackMode};
 use super::escape::hex_byte;
 use super::number;
 use super::value::{Notation, Values};
-use crate::names::{Detail, Frame};
+use crate::names::{Detail, Frame, Language};
 
 impl Values<'_> {
     pub(super) fn stack(
@@ -32,6 +32,7 @@ impl Values<'_> {
             match stack.mode {
                 StackMode::Bpftrace => with_source(out, frame, notation),
                 StackMode::Perf => as_perf(out, frame, stack.user, notation),
+                _ if frame.language == Language::Managed => with_source(out, frame, notation),
                 StackMode::Raw => number::hex(out, frame.address),
                 StackMode::BuildId => by_build_id(out, frame),
             }
@@ -51,7 +52,7 @@ fn function(out: &mut Vec<u8>, frame: &Frame<'_>, notation: Notation) {
         return number::address(out, frame.address);
     };
     notation.traced_text(out, name.as_bytes());
-    if !frame.inlined {
+    if !frame.inlined && frame.language != Language::Managed {
         out.push(b'+');
         number::decimal(out, frame.offset.into());
     }
@@ -65,8 +66,10 @@ fn with_source(out: &mut Vec<u8>, frame: &Frame<'_>, notation: Notation) {
     if let Some((file, line)) = frame.source {
         out.push(b'@');
         notation.traced_text(out, file.as_bytes());
-        out.push(b':');
-        number::decimal(out, line.into());
+        if line > 0 || frame.language != Language::Managed {
+            out.push(b':');
+            number::decimal(out, line.into());
+        }
     }
 }
 
@@ -82,6 +85,13 @@ fn as_perf(out: &mut Vec<u8>, frame: &Frame<'_>, user: bool, notation: Notation)
         };
         out.extend(b" (");
         notation.traced_text(out, module.unwrap_or("[unknown]").as_bytes());
+        if let Some((_, line @ 1..)) = frame
+            .source
+            .filter(|_| frame.language == Language::Managed && !frame.inlined)
+        {
+            out.push(b':');
+            number::decimal(out, line.into());
+        }
         out.push(b')');
     }
 }

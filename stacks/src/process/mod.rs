@@ -9,9 +9,11 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::module::Module;
+use crate::runtime::{SourceFrame, SourceFrames};
+use crate::trace::Location;
 use space::MappedFile;
 pub use space::SpaceId;
 pub(crate) use tracker::Tracker;
@@ -46,6 +48,15 @@ struct Shared {
     tracker: Mutex<Tracker>,
     tokens: Mutex<HashMap<u64, SpaceId>>,
     flush: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    source_frames: Mutex<SourceFrames>,
+    warned: Mutex<HashSet<String>>,
+    warn: OnceLock<Warn>,
+}
+
+type Warn = Box<dyn Fn(&str) + Send + Sync>;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl std::fmt::Debug for Processes {
@@ -56,14 +67,35 @@ impl std::fmt::Debug for Processes {
 
 impl Processes {
     pub(crate) fn tracker(&self) -> MutexGuard<'_, Tracker> {
-        self.0
-            .tracker
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.tracker)
     }
 
     fn tokens(&self) -> MutexGuard<'_, HashMap<u64, SpaceId>> {
-        self.0.tokens.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.tokens)
+    }
+
+    /// The location that stands for a runtime's frame in a trace.
+    pub fn intern(&self, frame: SourceFrame) -> Location {
+        lock(&self.0.source_frames).intern(frame)
+    }
+
+    pub fn source_frame(&self, location: Location) -> Option<Arc<SourceFrame>> {
+        let number = location.source()?;
+        lock(&self.0.source_frames).get(number)
+    }
+
+    /// Gives a way to tell the user why a runtime's frames are missing.
+    pub fn on_warning(&self, warn: impl Fn(&str) + Send + Sync + 'static) {
+        let _ = self.0.warn.set(Box::new(warn));
+    }
+
+    /// Tells the user, unless the same has been said before.
+    pub fn warn(&self, message: &str) {
+        if let Some(warn) = self.0.warn.get()
+            && lock(&self.0.warned).insert(message.into())
+        {
+            warn(message);
+        }
     }
 
     /// Starts to record every fork, exec and mapping. When one of the descriptors is readable,

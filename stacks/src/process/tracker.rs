@@ -15,6 +15,7 @@ use super::sideband::{Change, Report, Sideband};
 use super::space::{Mapping, Space, SpaceId};
 use super::{Code, Place};
 use crate::maps;
+use crate::runtime::{Host, Signature};
 
 /// Nanoseconds for which a space that has ended is kept, for samples that are still on their way.
 const GRACE: u64 = 5_000_000_000;
@@ -320,6 +321,24 @@ impl Tracker {
             self.perf_map(id);
         }
         Some(code)
+    }
+
+    /// The file in a space that holds a runtime.
+    pub fn host(&mut self, id: SpaceId, signature: Signature) -> Option<Host> {
+        let space = self.spaces.get(&id)?;
+        let mut mappings = space.mappings.iter().enumerate();
+        mappings.find_map(|(index, mapping)| {
+            let file = mapping.file.as_ref()?;
+            let name = file.name.rsplit('/').next()?;
+            if index > 0 && file.module.get().is_none() && !name.contains(signature.library) {
+                return None;
+            }
+            let place = describe(&mut self.files, id, space, mapping, mapping.start).place?;
+            place.module.elf.export(signature.export).map(|_| Host {
+                bias: mapping.start.wrapping_sub(place.address),
+                module: place.module,
+            })
+        })
     }
 
     /// The files that an address outside all code may be data of.

@@ -34,6 +34,12 @@ pub enum Language {
     Go,
     /// Compiled at run time.
     Jit,
+    Python,
+    Ruby,
+    Php,
+    Java,
+    JavaScript,
+    DotNet,
     Kernel,
 }
 
@@ -100,6 +106,9 @@ impl Symbolizer {
         detail: Detail,
         visit: &mut dyn FnMut(&Frame<'_>),
     ) {
+        if let Some(frame) = self.processes.source_frame(location) {
+            return visit(&frame.as_frame());
+        }
         let unnamed = Frame {
             address: location.address,
             ..Frame::default()

@@ -28,6 +28,15 @@ impl Registers {
 
 pub trait Memory {
     fn word(&self, address: u64) -> Option<u64>;
+
+    /// Fills all of `bytes`, or fails.
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
+        for (offset, piece) in (0..).step_by(8).zip(bytes.chunks_mut(8)) {
+            let word = self.word(address.checked_add(offset)?)?.to_ne_bytes();
+            piece.copy_from_slice(&word[..piece.len()]);
+        }
+        Some(())
+    }
 }
 
 /// Pieces of a stack that were copied, each with its address.
@@ -59,7 +68,11 @@ impl ProcessMemory {
 impl Memory for ProcessMemory {
     fn word(&self, address: u64) -> Option<u64> {
         let mut word = [0; 8];
-        self.0.read_exact_at(&mut word, address).ok()?;
+        self.read(address, &mut word)?;
         Some(u64::from_ne_bytes(word))
+    }
+
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
+        self.0.read_exact_at(bytes, address).ok()
     }
 }

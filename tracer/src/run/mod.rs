@@ -165,6 +165,8 @@ fn execute(
         path => destination::open(path.as_deref())?,
     });
     let directories = settings.host.debug_directories.clone();
+    let log = settings.log;
+    options.processes.on_warning(move |text| log.warning(text));
     let symbols = MachineSymbols::new(options.processes, &program.config, directories);
     let mut names = Directory::new(symbols);
     let printer = Printer::new(Values::new(program, &mut names), output, settings.format);

@@ -48,7 +48,16 @@ pub struct NamedFrame {
 impl NamedFrame {
     pub fn new(frame: &names::Frame, user: bool) -> Self {
         let module = frame.module.unwrap_or_default();
-        let (name, kind) = match (frame.function, file_name(module)) {
+        let is_managed = frame.language == Language::Managed;
+        let placed = frame
+            .function
+            .filter(|_| is_managed)
+            .map(|name| match frame.source {
+                Some((file, 0)) => format!("{name} ({file})"),
+                Some((file, line)) => format!("{name} ({file}:{line})"),
+                None => name.into(),
+            });
+        let (name, kind) = match (placed.as_deref().or(frame.function), file_name(module)) {
             (Some(name), _) if frame.inlined => (name.into(), Kind::Inlined),
             (Some(name), _) => (name.into(), kind_of(frame.language)),
             (None, "") => ("[unknown]".into(), Kind::Label),
@@ -61,7 +70,7 @@ impl NamedFrame {
             address: frame.address,
             offset: frame
                 .function
-                .filter(|_| !frame.inlined)
+                .filter(|_| !frame.inlined && !is_managed)
                 .map(|_| frame.offset),
         }
     }
@@ -84,7 +93,7 @@ fn kind_of(language: Language) -> Kind {
         Language::Cpp => Kind::Cpp,
         Language::Rust => Kind::Rust,
         Language::Go => Kind::Go,
-        Language::Jit => Kind::Jit,
+        Language::Jit | Language::Managed => Kind::Jit,
     }
 }
 

@@ -1,0 +1,11 @@
+//! Language runtimes: the functions of a program that has no machine code of its own in any file.
+//!
+//! A [`Signature`] finds a runtime in a process by what it exports. Whatever the runtime, each of
+//! its frames becomes a [`SourceFrame`], which a trace holds as one more location.
+
+mod frames;
+mod host;
+
+pub use frames::SourceFrame;
+pub(crate) use frames::SourceFrames;
+pub use host::{Host, Signature, Target};
