@@ -105,4 +105,14 @@ pub trait Engine {
 
     /// Every count that is not zero.
     fn faults(&mut self) -> Vec<Fault>;
+
+    /// Whether the source of events has ended, as a file does.
+    fn is_finished(&self) -> bool {
+        false
+    }
+
+    /// What the user should hear of, since the last call.
+    fn take_warnings(&mut self) -> Vec<EngineError> {
+        Vec::new()
+    }
 }

@@ -29,6 +29,8 @@ pub enum ProbeKind {
     Uprobe,
     Uretprobe,
     Usdt,
+    /// An event of a .NET runtime, which never passes through the kernel.
+    Dotnet,
 }
 
 impl ProbeKind {
@@ -53,6 +55,7 @@ impl ProbeKind {
             Self::Uprobe => "uprobe",
             Self::Uretprobe => "uretprobe",
             Self::Usdt => "usdt",
+            Self::Dotnet => "dotnet",
         }
     }
 
@@ -112,6 +115,29 @@ pub enum Target {
     /// `fentry` and `fexit` on a function of a loaded BPF program.
     BpfFunction { program: u32, btf_id: u32 },
     User(UserSite),
+    Dotnet(DotnetEvents),
+}
+
+/// Events of a .NET program, and what has to be switched on to get them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DotnetEvents {
+    /// The provider's full name. This and `event` keep their wildcards where the events that
+    /// match are known only as they arrive.
+    pub provider: String,
+    pub event: String,
+    pub keywords: u64,
+    pub level: u8,
+    /// `key=value;key=value`, for the provider.
+    pub arguments: String,
+}
+
+impl DotnetEvents {
+    /// What `args` has at every event, besides the event's own fields.
+    pub const ACTIVITY_FIELDS: [&str; 2] = ["ActivityID", "RelatedActivityID"];
+
+    pub fn has_wildcard(&self) -> bool {
+        self.provider.contains('*') || self.event.contains('*')
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -156,7 +182,8 @@ pub struct Signature {
     pub positional: Vec<Parameter>,
     /// `sarg0`: the first argument that is passed on the stack. The others follow it.
     pub first_on_stack: Option<Location>,
-    /// The fields of `args`; for an iterator, of `ctx`. `None` where there is no `args`.
+    /// The fields of `args`; for an iterator, of `ctx`. `None` where there is no `args`, and at
+    /// a .NET event whose fields are not known before it arrives.
     pub named: Option<Vec<Parameter>>,
     /// `named` takes long to find, so only [`crate::host::Host::full_signature`] has it.
     pub is_partial: bool,
@@ -192,6 +219,8 @@ pub enum Location {
     Dynamic { offset: u32, relative: bool },
     /// The value at another location, read as this integer: a USDT argument.
     Narrow(Box<Location>, Int),
+    /// The field of this name, in an event that describes itself.
+    Field(String),
     /// Not to be had, for this reason.
     Unavailable(String),
 }

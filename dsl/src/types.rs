@@ -118,6 +118,28 @@ pub enum Type {
     CgroupPath,
     /// A word: the user's id.
     Username,
+    /// A field whose type is known only when its event arrives: a word for each
+    /// [`crate::ir::FieldPart`], then its text.
+    Dynamic,
+}
+
+/// What a [`Type::Dynamic`] turned out to be.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DynamicKind {
+    /// The event has no such field.
+    Absent,
+    /// A number or a truth, whose text is as JSON spells it.
+    Literal,
+    Text,
+    /// An object or an array, whose text is JSON with no spaces.
+    Composite,
+}
+
+impl DynamicKind {
+    pub fn of(word: u64) -> Self {
+        let all = [Self::Absent, Self::Literal, Self::Text, Self::Composite];
+        all.get(word as usize).copied().unwrap_or(Self::Absent)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -197,6 +219,8 @@ impl Type {
     pub const I64: Type = Type::Int(Int::I64);
     pub const U64: Type = Type::Int(Int::U64);
     pub const U32: Type = Type::Int(Int::U32);
+    /// Bytes in the text of a [`Type::Dynamic`]: more than any event has.
+    pub const LONGEST_DYNAMIC: u32 = 1 << 24;
 
     pub fn pointer_to(self) -> Type {
         Type::Pointer(Arc::new(self))
@@ -237,6 +261,8 @@ impl Type {
             Type::Tuple(_) | Type::Record(_) => self.part_offsets().1,
             Type::Stack(stack) => stack.limit.unwrap_or(127).saturating_mul(8),
             Type::Inet => 24,
+            // As the string that it can turn into.
+            Type::Dynamic => 1026,
             Type::MacAddress => 6,
         }
     }
@@ -292,6 +318,10 @@ impl Type {
                 limit: *limit,
             }],
             Type::Inet => vec![Shape::Word, Shape::Bytes(16)],
+            Type::Dynamic => {
+                let text = Shape::Text(Self::LONGEST_DYNAMIC);
+                vec![Shape::Word, Shape::Word, Shape::Word, text]
+            }
         }
     }
 }
@@ -323,6 +353,7 @@ impl fmt::Display for Type {
             Type::KernelSymbol => f.write_str("ksym_t"),
             Type::UserSymbol => f.write_str("usym_t"),
             Type::Inet => f.write_str("inet"),
+            Type::Dynamic => f.write_str("dynamic"),
             Type::MacAddress => f.write_str("macaddr_t"),
             Type::Timestamp(_) => f.write_str("timestamp"),
             Type::CgroupPath => f.write_str("cgroup_path_t"),

@@ -216,7 +216,10 @@ fn formatted_value(c: &mut Checker, call: &Call, style: Style, argument: &Expr) 
         Style::Buffer | Style::EscapedBuffer | Style::HexBuffer => {
             (matches!(value.ty, Type::Buffer(_)), "buffer")
         }
-        _ => (value.as_scalar().is_some(), "integer"),
+        _ => {
+            value = value.numeric();
+            (value.as_scalar().is_some(), "integer")
+        }
     };
     if fits {
         return Ok(value);

@@ -2,7 +2,7 @@
 
 use super::{Builtin, Call};
 use crate::check::{Checker, Origin, Repr, Result, Value};
-use crate::ir::{Action, BinaryOp, Input, Op, Space, Word};
+use crate::ir::{Action, BinaryOp, EventField, Input, Op, Space, Word};
 use crate::probe::{Location, ProbeKind, ProbePoint, Target};
 use crate::types::Type;
 
@@ -69,6 +69,9 @@ pub(super) const BUILTINS: &[Builtin] = &[
         ",
         lower: |c, _| {
             c.point()?;
+            if has_unknown_events(c) {
+                return Ok(c.event_field(EventField::Probe, &Type::String(0)));
+            }
             let (points, index) = (c.points(), c.point_index());
             Ok(c.string_from(points.iter().map(|point| point.name.as_str()), index))
         },
@@ -176,6 +179,13 @@ fn unavailable(c: &Checker, call: &Call) -> crate::check::Stop {
     ))
 }
 
+/// Whether a point stands for events whose names are known only as they arrive.
+fn has_unknown_events(c: &Checker) -> bool {
+    let is_open =
+        |point: &ProbePoint| matches!(&point.target, Target::Dotnet(it) if it.has_wildcard());
+    c.points().iter().any(is_open)
+}
+
 fn has_registers(kind: ProbeKind) -> bool {
     kind.is_in_user_code()
         || kind.is_sampled()
@@ -247,6 +257,9 @@ fn on_stack(c: &mut Checker, call: &Call) -> Result<Value> {
 
 fn function(c: &mut Checker, call: &Call) -> Result<Value> {
     let kind = c.point()?.kind;
+    if has_unknown_events(c) {
+        return Ok(c.event_field(EventField::Name, &Type::String(0)));
+    }
     let points = c.points();
     if let Some(names) = points
         .iter()

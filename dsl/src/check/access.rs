@@ -1,7 +1,7 @@
 //! Following pointers, fields and indices.
 
 use super::memory::{Base, Place};
-use super::value::{Repr, Value};
+use super::value::{Origin, Repr, Value};
 use super::{Checker, Result};
 use crate::diagnostic::did_you_mean;
 use crate::ir::{BinaryOp, Cause, Data, Op, Word};
@@ -121,6 +121,9 @@ impl Checker<'_> {
         if let Repr::Arguments = owner.repr {
             return self.named_argument(name);
         }
+        if let (Type::Dynamic, Origin::Field(outer)) = (&owner.ty, owner.origin) {
+            return Ok(self.inner_field(outer, &name.text));
+        }
         if let Some((field, place)) = self.member(&owner, name)? {
             return match field.bits.zip(field.ty.as_int()) {
                 Some((bits, int)) => Ok(Value::word(
@@ -203,6 +206,10 @@ impl Checker<'_> {
         if let Type::Tuple(_) = target.ty {
             let index = self.number(index, "A tuple's index")?;
             return self.element(&target, index);
+        }
+        if let (Type::Dynamic, Origin::Field(outer)) = (&target.ty, target.origin) {
+            let index: u32 = self.number(index, "The index into an event's field")?;
+            return Ok(self.inner_field(outer, &index.to_string()));
         }
         let (index, int) = self.scalar(index, "An index")?;
         if let (Type::String(size) | Type::Interned(size) | Type::Buffer(size), Some(src)) = (

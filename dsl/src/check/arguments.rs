@@ -6,8 +6,8 @@ use super::memory::{Base, Place};
 use super::value::Value;
 use super::{Checker, Result, Stop};
 use crate::diagnostic::did_you_mean;
-use crate::ir::{BinaryOp, Data, Input, Op, Shape, Space, Word};
-use crate::probe::{Location, Parameter, ProbePoint, Signature};
+use crate::ir::{BinaryOp, Data, EventField, Input, Op, Shape, Space, Word};
+use crate::probe::{DotnetEvents, Location, Parameter, ProbeKind, ProbePoint, Signature};
 use crate::syntax::ast::Name;
 use crate::types::{Int, Type};
 
@@ -55,7 +55,16 @@ impl Checker<'_> {
         })
     }
 
+    /// Whether `args` may have any field, of any type.
+    fn has_open_arguments(&self) -> Result<bool> {
+        Ok(self.point()?.kind == ProbeKind::Dotnet && self.signature()?.named.is_none())
+    }
+
     pub(super) fn named_argument(&mut self, name: &Name) -> Result<Value> {
+        let is_activity = DotnetEvents::ACTIVITY_FIELDS.contains(&&*name.text);
+        if (is_activity && self.point()?.kind == ProbeKind::Dotnet) || self.has_open_arguments()? {
+            return Ok(self.inner_field(EventField::All, &name.text));
+        }
         let parameters = self.named_parameters()?;
         if let Some(parameter) = parameters
             .iter()
@@ -79,6 +88,9 @@ impl Checker<'_> {
 
     /// `args` as a record.
     pub(super) fn all_arguments(&mut self) -> Result<Value> {
+        if self.has_open_arguments()? {
+            return Ok(self.event_field(EventField::All, &Type::Dynamic));
+        }
         let mut fields = Vec::new();
         for parameter in self.named_parameters()? {
             if !parameter.name.starts_with("common_")
@@ -149,6 +161,10 @@ impl Checker<'_> {
                     offset: from,
                 });
                 self.code.binary(BinaryOp::Add, base, start)
+            }
+            Location::Field(name) => {
+                let field = EventField::Named(self.code.constant(name.as_bytes()));
+                return Ok(self.event_field(field, ty));
             }
             Location::Unavailable(reason) => return Err(self.error(reason)),
         };

@@ -44,6 +44,14 @@ impl Checker<'_> {
     }
 
     fn cast_value(&mut self, value: Value, target: &Type) -> Result<Option<Value>> {
+        // The number in a dynamic value is no address to read a string from.
+        let value = match (&value.ty, target) {
+            (Type::Dynamic, Type::String(_) | Type::Buffer(_)) => {
+                let string = self.longest_string();
+                self.widen(&value, &string)?
+            }
+            _ => value,
+        };
         Ok(match (target, value.as_scalar()) {
             (Type::Bool, _) => Some(Value::word(Type::Bool, self.truth(value)?)),
             (Type::Username | Type::KernelSymbol, Some((word, _))) => {

@@ -2,7 +2,7 @@
 
 use super::value::{Origin, Repr, Value};
 use super::{Checker, Result};
-use crate::ir::{BinaryOp, Data, Op, Shape, Word};
+use crate::ir::{BinaryOp, Data, Leaf, Op, Shape, Word};
 use crate::syntax::ast::Expr;
 use crate::types::{Int, Type};
 
@@ -103,6 +103,10 @@ impl Checker<'_> {
         }
         match &value.ty {
             Type::String(size) => Some((value.as_data()?, *size)),
+            Type::Dynamic => match value.leaves() {
+                [.., Leaf::Data(text)] => Some((*text, value.ty.size())),
+                _ => None,
+            },
             Type::Interned(size) => Some((self.code.resolve(value.as_word()?, *size), *size)),
             Type::Array(element, length)
                 if matches!(**element, Type::Int(Int { bytes: 1, .. })) =>
@@ -121,6 +125,7 @@ impl Checker<'_> {
             Type::Bool => return Ok(value.as_word().unwrap_or(Word::Imm(0))),
             // The empty string is the constant with index 0.
             Type::Int(_) | Type::Enum(_) | Type::Pointer(_) | Type::Interned(_) => value.as_word(),
+            Type::Dynamic => self.dynamic_truth(&value),
             Type::String(_) => value
                 .as_data()
                 .map(|src| self.code.compute(|dst| Op::Length { dst, src })),
@@ -151,6 +156,7 @@ impl Checker<'_> {
             return Some(value.clone());
         }
         let converted = match (&value.ty, target) {
+            (_, Type::Dynamic) => return None,
             (_, Type::Interned(_)) => Value::word(
                 target.clone(),
                 value.as_word().filter(|_| value.is_string())?,

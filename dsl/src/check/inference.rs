@@ -12,6 +12,13 @@ pub fn join(old: &Type, new: &Type) -> Option<Type> {
         return Some(old.clone());
     }
     Some(match (old, new) {
+        // A dynamic value becomes whatever it is mixed with.
+        (Type::Dynamic, other) | (other, Type::Dynamic) => match other {
+            Type::String(size) | Type::Interned(size) => {
+                Type::String(Type::Dynamic.size().max(*size))
+            }
+            _ => Type::Int(join_ints(other.as_int()?, Int::I64)),
+        },
         (Type::Pointer(target), Type::Pointer(_)) if **target == Type::Void => new.clone(),
         (Type::Pointer(_), Type::Pointer(_) | Type::Int(_)) => old.clone(),
         (Type::Int(_), Type::Pointer(_)) => new.clone(),

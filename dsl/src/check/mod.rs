@@ -12,6 +12,7 @@ mod code;
 mod control;
 mod convert;
 mod decisions;
+mod dynamic;
 mod expression;
 mod guess;
 mod inference;

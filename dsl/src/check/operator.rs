@@ -103,6 +103,9 @@ impl Checker<'_> {
         left: &Value,
         right: &Value,
     ) -> Result<Value> {
+        if left.ty == Type::Dynamic || right.ty == Type::Dynamic {
+            return self.combine_dynamic(operator, left, right);
+        }
         let result = if matches!(operator, Operator::Equal | Operator::NotEqual) {
             self.equal(left, right).map(|equal| match operator {
                 Operator::Equal => Value::word(Type::Bool, equal),
@@ -151,8 +154,11 @@ impl Checker<'_> {
     }
 
     /// 0 or 1; `None` if the two cannot be compared.
-    fn equal(&mut self, left: &Value, right: &Value) -> Option<Word> {
-        if let Some(((left, _), (right, _))) = left.as_scalar().zip(right.as_scalar()) {
+    pub(super) fn equal(&mut self, left: &Value, right: &Value) -> Option<Word> {
+        let may_be_texts = left.is_string() && right.is_string();
+        if !may_be_texts
+            && let Some(((left, _), (right, _))) = left.as_scalar().zip(right.as_scalar())
+        {
             return Some(self.code.binary(BinaryOp::Eq, left, right));
         }
         if let Some((left, right)) = left.as_constant().zip(right.as_constant()) {

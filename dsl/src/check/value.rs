@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use super::memory::Place;
-use crate::ir::{ConstId, Data, Leaf, MapValue, Space, Word};
+use crate::ir::{ConstId, Data, EventField, Leaf, MapValue, Space, Word};
 use crate::types::{Clock, Int, Type};
 
 pub type Leaves = SmallVec<[Leaf; 2]>;
@@ -52,6 +52,8 @@ pub enum Origin {
     Function,
     /// A time on this clock.
     Clock(Clock),
+    /// A dynamic value, straight from the event.
+    Field(EventField),
 }
 
 impl Value {
@@ -118,7 +120,7 @@ impl Value {
     }
 
     pub fn is_string(&self) -> bool {
-        matches!(self.ty, Type::String(_) | Type::Interned(_))
+        matches!(self.ty, Type::String(_) | Type::Interned(_) | Type::Dynamic)
     }
 
     /// Empty unless the value has been read.
@@ -145,7 +147,10 @@ impl Value {
 
     /// An integer, boolean, enum or pointer.
     pub fn as_scalar(&self) -> Option<(Word, Int)> {
-        self.as_word().zip(self.ty.as_int())
+        match (&self.ty, self.leaves()) {
+            (Type::Dynamic, [Leaf::Word(number), ..]) => Some((*number, Int::I64)),
+            _ => self.as_word().zip(self.ty.as_int()),
+        }
     }
 
     /// The number, if it is known now.

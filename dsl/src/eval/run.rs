@@ -120,6 +120,7 @@ impl<W: World> Run<'_, W> {
                     frame.assign(dst, self.world.comm(pid.map(|pid| frame.word(pid))));
                 }
                 Op::Stack { dst } => self.stack(dst, site),
+                Op::Field { dst, field } => frame.assign(dst, self.world.field(field)),
                 Op::MapGet { map, ref key, .. } | Op::MapSet { map, ref key, .. }
                 | Op::MapUpdate { map, ref key, .. } | Op::Aggregate { map, ref key, .. }
                 | Op::MapDelete { map, ref key, .. } => {

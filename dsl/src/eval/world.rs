@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::ir::{Input, Space};
+use crate::ir::{EventField, Input, Space};
 
 /// The negative errno of an effect that a world does not have.
 const UNSUPPORTED: i64 = -95;
@@ -26,6 +26,11 @@ pub trait World {
     /// The current thread's frames, innermost first.
     fn stack(&mut self, _user: bool) -> Option<&[u64]> {
         None
+    }
+
+    /// The text of a field of an event that describes itself.
+    fn field(&mut self, _field: EventField) -> &[u8] {
+        &[]
     }
 
     /// Gives 0 or a negative errno.

@@ -15,7 +15,7 @@ mod visit;
 
 pub use event::{Action, AfterRead, Event};
 pub use map::{Aggregation, Map, MapDeclaration, MapValue, Series, SeriesFold, Storage};
-pub use op::{BinaryOp, Cause, Input, Op, Space, UnaryOp};
+pub use op::{BinaryOp, Cause, EventField, FieldPart, Input, Op, Space, UnaryOp};
 pub use visit::{Operand, walk, walk_mut};
 
 use crate::config::Config;

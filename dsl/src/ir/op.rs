@@ -54,6 +54,8 @@ pub enum Op {
     Comm { dst: Buf, pid: Option<Word> },
     /// The stack that `dst`'s shape describes.
     Stack { dst: Buf },
+    /// The text of a field of an event that describes itself.
+    Field { dst: Buf, field: EventField },
 
     // Maps. A map with no key has one entry, which may be absent like any other.
     /// A missing key gives zeros. An aggregation gives one word: its sum, extreme or mean, or
@@ -150,6 +152,36 @@ pub enum Input {
     Jiffies,
     /// 32 bits.
     Random,
+    /// Of an event that describes itself. 0 if it has no such field.
+    Field(EventField, FieldPart),
+}
+
+/// Something that an event which describes itself can be asked for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum EventField {
+    /// The constant is its name, or a path with dots into objects and arrays.
+    Named(ConstId),
+    /// All of its fields, as an object.
+    All,
+    /// The full name of the probe that is this event alone.
+    Probe,
+    /// The event's own name.
+    Name,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum FieldPart {
+    /// The nearest integer; 0 if it is no number.
+    Number,
+    /// The signed fraction that it has over that integer, with [`Self::EXCESS_BITS`] bits after
+    /// the point.
+    Excess,
+    /// A [`crate::types::DynamicKind`].
+    Kind,
+}
+
+impl FieldPart {
+    pub const EXCESS_BITS: u32 = 32;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -104,6 +104,7 @@ impl Program {
             Op::AddressOf { .. } => "address_of".into(),
             Op::Comm { .. } => "comm".into(),
             Op::Stack { .. } => "stack".into(),
+            Op::Field { field, .. } => format!("field {field:?}"),
             Op::MapGet { .. } => format!("get {map}"),
             Op::MapSet { .. } => format!("set {map}"),
             Op::MapUpdate { op, .. } => format!("update {map} {op}"),

@@ -95,7 +95,7 @@ macro_rules! operands {
             }
             Op::AddressOf { dst, src } => { $visit!(Exposed, src); $visit!(Reg, dst) }
             Op::Comm { dst, pid } => { each!(Word, pid); $visit!(Buf, dst) }
-            Op::Stack { dst } => $visit!(Buf, dst),
+            Op::Stack { dst } | Op::Field { dst, .. } => $visit!(Buf, dst),
             Op::MapGet { key, value, found, .. } => {
                 each!(Leaf, key); each!(Dest, value); each!(Reg, found)
             }

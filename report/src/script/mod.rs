@@ -1,6 +1,7 @@
 //! What a script prints: records and map rows, by their types, in bpftrace's text and JSON forms.
 
 mod checks;
+mod dynamic;
 mod escape;
 mod gfp;
 mod map;

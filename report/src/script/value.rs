@@ -153,6 +153,7 @@ impl<'a> Values<'a> {
                 let fields = fields.iter().map(|(name, ty)| (&**name, ty));
                 notation.fields(out, fields, |out, ty| self.write(out, ty, record, notation));
             }
+            Type::Dynamic => super::dynamic::write(out, record, notation),
             Type::Buffer(_) if json => list(out, ARRAY, record.bytes(), |out, &byte| {
                 number::decimal(out, (byte as i8).into());
             }),

@@ -54,6 +54,7 @@ impl Source {
             Target::None | Target::Named(_) | Target::Signal(_) | Target::Syscall { .. } => {
                 return None;
             }
+            Target::Dotnet(_) => return None,
             Target::Tracepoint { id, .. } => Self::Tracepoint(id),
             Target::RawTracepoint { name, .. } => Self::RawTracepoint(name),
             Target::KernelFunction {

@@ -53,6 +53,7 @@ impl Emitter<'_> {
             Input::SyscallArgument(_)
             | Input::SyscallNumber
             | Input::SyscallResult
+            | Input::Field(..)
             | Input::FunctionAddress => {
                 self.refuse(EngineError::new(
                     "This kind of probe does not give this value",

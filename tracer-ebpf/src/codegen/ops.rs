@@ -113,6 +113,9 @@ impl Emitter<'_> {
 
             Op::Comm { dst, pid } => self.comm(self.buffer(dst), pid),
             Op::Stack { dst } => self.stacks.capture(self, self.buffer(dst)),
+            Op::Field { .. } => self.refuse(sonde_dsl::engine::EngineError::new(
+                "A dotnet probe cannot run in the kernel",
+            )),
 
             Op::MapGet { .. }
             | Op::MapSet { .. }

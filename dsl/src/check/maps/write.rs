@@ -5,6 +5,7 @@ use crate::check::value::{Origin, Repr, Value};
 use crate::check::{Checker, Result, Stop};
 use crate::ir::{BinaryOp, Cause, Leaf, MapId, MapValue, Op, Word};
 use crate::syntax::ast::{Expr, Name, Operator};
+use crate::types::Type;
 
 impl Checker<'_> {
     pub(in crate::check) fn assign_map(
@@ -105,6 +106,7 @@ impl Checker<'_> {
         self.map(map).is_assigned = true;
         let key = self.key(map, key);
         let ty = match self.map(map).value.clone() {
+            Some(MapValue::Plain(Type::Dynamic)) => Type::I64,
             Some(MapValue::Plain(ty)) => ty,
             _ => Value::integer(0).ty,
         };

@@ -125,6 +125,7 @@ pub(crate) fn magnitude(value: &MapValue, cell: &Cell) -> Option<i128> {
     };
     Some(match *value {
         MapValue::Plain(Type::Int(int)) => int.number(word),
+        MapValue::Plain(Type::Dynamic) => of_word(word, true),
         MapValue::Plain(Type::Enum(ref definition)) => definition.int.number(word),
         MapValue::Plain(_) | MapValue::Series(_) => return None,
         MapValue::Count | MapValue::Histogram { .. } | MapValue::LinearHistogram { .. } => {

@@ -25,6 +25,10 @@ fn collations(ty: &Type) -> Vec<Collation> {
     match ty {
         Type::Tuple(_) | Type::Record(_) => ty.parts().into_iter().flat_map(collations).collect(),
         Type::Interned(_) => vec![Collation::Interned],
+        Type::Dynamic => {
+            use Collation::{Bytes, Signed};
+            vec![Signed, Signed, Signed, Bytes]
+        }
         _ if ty.as_int().is_some_and(|int| int.signed) => vec![Collation::Signed],
         _ => (ty.shapes().into_iter())
             .map(|shape| {
