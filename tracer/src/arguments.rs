@@ -21,6 +21,7 @@ USAGE:
 
     sonde TOOL [flags]                      run a packaged tool, such as profile
     sonde tools                             list them
+    sonde dotnet TOOL                       diagnose .NET programs
     sonde report FILE -o NAME               convert or compare profiles
 
 {all-args}

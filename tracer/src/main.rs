@@ -2,6 +2,7 @@
 
 mod arguments;
 mod directory;
+mod dotnet;
 mod info;
 mod limits;
 mod list;
@@ -38,9 +39,13 @@ fn dispatch(words: &[OsString]) -> anyhow::Result<u8> {
     if let Some(tool) = Tool::named(name) {
         return tool.main(words);
     }
+    if let Some(tool) = dotnet::Tool::linked_as(name) {
+        return tool.run(words);
+    }
     // bpftrace has no verbs: there, any first word is a script's file.
     let verb = words.get(1).filter(|_| name != "bpftrace");
     match verb.and_then(|verb| verb.to_str()).unwrap_or_default() {
+        "dotnet" => dotnet::main(&words[1..]),
         "report" => report::main(&words[1..]),
         "tools" => tools::list(&words[1..]),
         verb => match Tool::named(verb) {

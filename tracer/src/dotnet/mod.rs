@@ -1,0 +1,65 @@
+//! `sonde dotnet TOOL`: Microsoft's diagnostic tools, with their verbs and flags.
+
+mod ps;
+mod response_files;
+mod target;
+
+use std::ffi::OsString;
+
+use anyhow::{Result, bail};
+
+use crate::log::Log;
+use crate::run;
+
+pub struct Tool {
+    name: &'static str,
+    /// Empty for one that only sonde itself runs.
+    summary: &'static str,
+    /// The first word is the tool's name. Returns the exit status.
+    main: fn(&[OsString]) -> Result<u8>,
+}
+
+const TOOLS: &[Tool] = &[Tool {
+    name: "ps",
+    summary: "List the .NET processes that can be traced",
+    main: ps::main,
+}];
+
+impl Tool {
+    fn named(name: &str) -> Option<&'static Self> {
+        TOOLS.iter().find(|tool| tool.name == name)
+    }
+
+    /// The tool that a link such as `dotnet-trace` stands for.
+    pub fn linked_as(name: &str) -> Option<&'static Self> {
+        Self::named(name.strip_prefix("dotnet-")?)
+    }
+
+    pub fn run(&self, words: &[OsString]) -> Result<u8> {
+        (self.main)(&response_files::expand(words)?)
+    }
+}
+
+pub fn main(words: &[OsString]) -> Result<u8> {
+    let Some(name) = words.get(1).map(|name| name.to_string_lossy()) else {
+        Log::default().write(&usage());
+        return Ok(2);
+    };
+    match Tool::named(&name) {
+        Some(tool) => tool.run(&words[1..]),
+        None if matches!(&*name, "-h" | "--help" | "help") => run::print(&usage()),
+        None => bail!("'{name}' is not a .NET tool. `sonde dotnet --help` lists them."),
+    }
+}
+
+fn usage() -> String {
+    let shown = TOOLS.iter().filter(|tool| !tool.summary.is_empty());
+    let rows = shown.map(|tool| format!("    {:<10}{}\n", tool.name, tool.summary));
+    format!(
+        "Diagnose .NET programs, as their own user and with no SDK.\n\n\
+         Usage: sonde dotnet TOOL [VERB] [FLAGS]\n\n\
+         Tools:\n{}\n\
+         `sonde dotnet TOOL --help` describes one. A link named dotnet-TOOL runs it too.\n",
+        rows.collect::<String>()
+    )
+}
