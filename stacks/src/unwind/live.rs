@@ -107,7 +107,7 @@ impl<'a> LiveMemory<'a> {
         }
         let page = pages.entry(address / PAGE).or_insert_with(|| {
             let mut page = vec![0; PAGE as usize];
-            let count = self.process?.read(address / PAGE * PAGE, &mut page);
+            let count = self.process?.read_some(address / PAGE * PAGE, &mut page);
             (count == page.len()).then(|| page.into())
         });
         page.as_ref()

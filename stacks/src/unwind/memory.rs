@@ -60,7 +60,7 @@ impl ProcessMemory {
     }
 
     /// Fills the start of `into`, and gives how many bytes could be read.
-    pub fn read(&self, address: u64, into: &mut [u8]) -> usize {
+    pub fn read_some(&self, address: u64, into: &mut [u8]) -> usize {
         self.0.read_at(into, address).unwrap_or(0)
     }
 }
