@@ -45,7 +45,13 @@ impl Directory {
         let base = if path.is_absolute() { "root" } else { "cwd" };
         let base = open(format!("/proc/{pid}/{base}"), HANDLE, Mode::empty())?;
         let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        Ok(Self(openat2(base, path, DIRECTORY, Mode::empty(), resolve)?))
+        Ok(Self(openat2(
+            base,
+            path,
+            DIRECTORY,
+            Mode::empty(),
+            resolve,
+        )?))
     }
 
     fn identity(&self) -> Option<(u64, u64)> {
@@ -149,7 +155,8 @@ impl Runtime {
         }
         if let Some(directory) = Directory::ours() {
             for entry in directory.entries() {
-                let is_new = |new: &Self| new.pid() == 0 || found.iter().all(|it| it.pid() != new.pid());
+                let is_new =
+                    |new: &Self| new.pid() == 0 || found.iter().all(|it| it.pid() != new.pid());
                 let runtime = directory.runtime(&entry).ok().filter(is_new);
                 found.extend(runtime);
             }

@@ -63,8 +63,9 @@ pub fn read_string(from: &mut Cursor<'_>) -> Option<String> {
 }
 
 pub(super) fn encode(command: Command, payload: &Payload) -> Result<Vec<u8>> {
-    let size = u16::try_from(HEADER_BYTES + payload.0.len())
-        .map_err(|_| Error::Protocol("the request is larger than the 64 KiB that a runtime takes".into()))?;
+    let size = u16::try_from(HEADER_BYTES + payload.0.len()).map_err(|_| {
+        Error::Protocol("the request is larger than the 64 KiB that a runtime takes".into())
+    })?;
     let ids = [command.set, command.id, 0, 0];
     Ok([&MAGIC[..], &size.to_le_bytes(), &ids, &payload.0].concat())
 }
@@ -81,10 +82,12 @@ pub(super) fn receive(stream: UnixStream, deadline: Deadline) -> Result<Reply> {
         SUCCESS => Ok(Reply { payload, stream }),
         FAILURE => {
             let code = from.u32().ok_or_else(broken)?;
-            Err(match read_string(&mut from).filter(|text| !text.is_empty()) {
-                Some(message) => Error::Refused { code, message },
-                None => Error::refused(code),
-            })
+            Err(
+                match read_string(&mut from).filter(|text| !text.is_empty()) {
+                    Some(message) => Error::Refused { code, message },
+                    None => Error::refused(code),
+                },
+            )
         }
         _ => Err(broken()),
     }

@@ -81,8 +81,9 @@ impl Port {
         };
         let places = ["/tmp", "/dev/shm", "."].into_iter();
         let first = bind_in(std::env::temp_dir());
-        (places.fold(first, |port, place| port.or_else(|_| bind_in(place.into()))))
-            .map_err(Error::io("make a socket in $TMPDIR, /tmp, /dev/shm or here"))
+        (places.fold(first, |port, place| port.or_else(|_| bind_in(place.into())))).map_err(
+            Error::io("make a socket in $TMPDIR, /tmp, /dev/shm or here"),
+        )
     }
 
     fn bind(path: &Path, directory: Option<TempDir>) -> io::Result<Self> {
@@ -143,7 +144,11 @@ impl Listener {
 
     fn wait(&self, callers: MutexGuard<'_, Callers>, limit: Duration) {
         // A greeting follows its connection at once.
-        let turn = if callers.strangers.is_empty() { TURN } else { TURN / 10 };
+        let turn = if callers.strangers.is_empty() {
+            TURN
+        } else {
+            TURN / 10
+        };
         drop(callers);
         socket::is_ready(&self.socket, PollFlags::IN, turn.min(limit));
     }

@@ -74,7 +74,11 @@ impl Runtime {
 
     /// The number that [`Self::find`] takes: the pid that we see, or else the process's own.
     pub fn id(&self) -> u32 {
-        if self.pid == 0 { self.own_pid } else { self.pid }
+        if self.pid == 0 {
+            self.own_pid
+        } else {
+            self.pid
+        }
     }
 
     /// Sets how long the runtime has to answer, in place of 30 seconds.
@@ -101,10 +105,12 @@ impl Runtime {
     ) -> Result<UnixStream> {
         let bytes = message::encode(command, payload)?;
         let stream = match &self.endpoint {
-            Endpoint::Socket(file) => socket::connect(file).map_err(|error| match error.kind() {
-                ErrorKind::ConnectionRefused => socket::closed(),
-                _ => Error::io("connect to the runtime")(error),
-            })?,
+            Endpoint::Socket(file) => {
+                socket::connect(file).map_err(|error| match error.kind() {
+                    ErrorKind::ConnectionRefused => socket::closed(),
+                    _ => Error::io("connect to the runtime")(error),
+                })?
+            }
             Endpoint::Port(listener, cookie) => listener.connection(cookie, self.pid, deadline)?,
         };
         socket::write_all(&stream, &bytes, deadline)?;
@@ -141,7 +147,11 @@ impl Runtime {
         let size = Cursor::new(&reply.payload).u32();
         let size = size.filter(|size| *size <= MOST_ENVIRONMENT_BYTES);
         let mut bytes = vec![0; size.ok_or_else(broken)? as usize];
-        socket::read_exact(&reply.stream, &mut bytes, Deadline::after(Some(self.timeout)))?;
+        socket::read_exact(
+            &reply.stream,
+            &mut bytes,
+            Deadline::after(Some(self.timeout)),
+        )?;
         let from = &mut Cursor::new(&bytes);
         let count = from.u32().ok_or_else(broken)?;
         let variables = (0..count).map_while(|_| read_string(from));

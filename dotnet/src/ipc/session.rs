@@ -96,7 +96,9 @@ impl Runtime {
     pub fn start(&self, config: &SessionConfig) -> Result<Session> {
         let is_named = |provider: &Provider| !provider.name.trim().is_empty();
         if config.providers.is_empty() || !config.providers.iter().all(is_named) {
-            return Err(Error::Protocol("a session needs providers, each with a name".into()));
+            return Err(Error::Protocol(
+                "a session needs providers, each with a name".into(),
+            ));
         }
         let mut version = config.version();
         let reply = loop {
@@ -168,7 +170,9 @@ impl Stopper {
         if self.request.get().is_none() {
             let deadline = Deadline::after(Some(self.runtime.timeout));
             let payload = Payload::default().u64(self.session);
-            let _ = self.request.set(self.runtime.send(STOP, &payload, deadline)?);
+            let _ = self
+                .request
+                .set(self.runtime.send(STOP, &payload, deadline)?);
         }
         Ok(())
     }

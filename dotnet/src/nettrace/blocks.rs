@@ -104,10 +104,12 @@ impl<R> Blocks<R> {
         }
         let (version, size) = match bytes.get(8..) {
             Some(rest) if rest.starts_with(SERIALIZER) => (4, SERIALIZER.len()),
-            Some(&[0, _, _, _, a, b, c, d, _, _, _, _, ..]) => match u32::from_le_bytes([a, b, c, d]) {
-                6 => (6, 12),
-                version => return self.refuse(unknown_version(version)),
-            },
+            Some(&[0, _, _, _, a, b, c, d, _, _, _, _, ..]) => {
+                match u32::from_le_bytes([a, b, c, d]) {
+                    6 => (6, 12),
+                    version => return self.refuse(unknown_version(version)),
+                }
+            }
             _ => return Ok(false),
         };
         self.version = version;

@@ -59,7 +59,12 @@ impl Types {
             let mut ty = parse(description).ok_or(BROKEN)?;
             ty.index = self.all.len();
             // `EventSource.Write` wraps its fields in a struct.
-            if let [Field { name, ty: FieldType::Struct(fields) }] = &mut ty.fields[..]
+            if let [
+                Field {
+                    name,
+                    ty: FieldType::Struct(fields),
+                },
+            ] = &mut ty.fields[..]
                 && name.is_empty()
             {
                 ty.fields = std::mem::take(fields);

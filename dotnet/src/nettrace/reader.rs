@@ -24,7 +24,9 @@ pub(super) struct Resolved {
 
 pub(super) enum Step {
     /// If `is_ordered`, no later event is older.
-    Event { is_ordered: bool },
+    Event {
+        is_ordered: bool,
+    },
     /// No later event is older than any so far. Their stacks last until the next step.
     SequencePoint,
     End,
@@ -279,7 +281,9 @@ impl<R: Read> Reader<R> {
                     }
                 }
                 _ if self.header.version == 0 => {
-                    return Err(self.blocks.error(0, "the trace ends before its header does"));
+                    return Err(self
+                        .blocks
+                        .error(0, "the trace ends before its header does"));
                 }
                 _ => self.state = State::CutOff,
             }

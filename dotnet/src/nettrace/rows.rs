@@ -101,7 +101,11 @@ impl Row {
     }
 
     #[inline(never)]
-    fn replace<'a>(&mut self, mut from: Cursor<'a>, encoding: Encoding) -> Option<(u8, Cursor<'a>)> {
+    fn replace<'a>(
+        &mut self,
+        mut from: Cursor<'a>,
+        encoding: Encoding,
+    ) -> Option<(u8, Cursor<'a>)> {
         let (_size, type_and_order) = (from.u32()?, from.u32()?);
         self.type_id = type_and_order & 0x7fff_ffff;
         self.sequence = from.u32()?;

@@ -74,7 +74,8 @@ impl Threads {
         from.skip(8).ok_or(BROKEN)?;
         let flags = if version < 6 { Some(0) } else { from.u32() };
         let (flags, count) = flags.zip(from.u32()).ok_or(BROKEN)?;
-        let mut living = (version < 6 && self.sequences.len() > MANY_THREADS).then(HashMap::default);
+        let mut living =
+            (version < 6 && self.sequences.len() > MANY_THREADS).then(HashMap::default);
         for _ in 0..count {
             let entry = match version {
                 ..6 => from.u64().zip(from.u32()),

@@ -166,7 +166,10 @@ fn decode<'a>(ty: &'a FieldType, from: &mut Cursor<'a>, payload: &'a [u8]) -> Op
         Type::F32 => Value::Float(f32::from_bits(from.u32()?).into()),
         Type::F64 => Value::Float(f64::from_bits(from.u64()?)),
         Type::VarUInt => Value::UInt(from.varint()?),
-        Type::VarInt => Value::Int(from.varint().map(|it| (it >> 1) as i64 ^ -(it as i64 & 1))?),
+        Type::VarInt => Value::Int(
+            from.varint()
+                .map(|it| (it >> 1) as i64 ^ -(it as i64 & 1))?,
+        ),
         Type::Pointer => Value::UInt(from.pointer()?),
         Type::DateTime => Value::Time(from.u64()? as i64),
         Type::Guid => Value::Guid(from.array()?),
@@ -241,7 +244,9 @@ fn elements<'a>(
     let mut cursor = Cursor::with_pointer_size(bytes, pointer_size);
     match ty {
         FieldType::Char8 => Value::Text(cursor.utf8().unwrap_or(Text::Utf8(bytes))),
-        FieldType::Char16 => Value::Text(cursor.utf16().unwrap_or(Text::Utf16(bytes.as_chunks().0))),
+        FieldType::Char16 => {
+            Value::Text(cursor.utf16().unwrap_or(Text::Utf16(bytes.as_chunks().0)))
+        }
         _ => Value::Array(Elements {
             ty,
             cursor,

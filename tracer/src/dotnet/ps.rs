@@ -53,7 +53,8 @@ impl Process {
     pub fn all() -> Vec<Self> {
         let ask = |runtimes: &[Runtime]| -> Vec<Self> {
             std::thread::scope(|scope| {
-                let spawn = |it| std::thread::Builder::new().spawn_scoped(scope, move || Self::of(it));
+                let spawn =
+                    |it| std::thread::Builder::new().spawn_scoped(scope, move || Self::of(it));
                 let threads: Vec<_> = runtimes.iter().map(spawn).collect();
                 let answers = threads.into_iter().map(|it| it.ok()?.join().ok());
                 (answers.zip(runtimes))

@@ -30,7 +30,9 @@ impl Target {
             (Some(pid), ..) => Ok(Runtime::find(pid)?),
             (_, Some(name), _) => named(name),
             (.., Some(port)) => match port.rsplit_once(',') {
-                Some((path, mode)) if mode.eq_ignore_ascii_case("connect") => Ok(Runtime::at(path)?),
+                Some((path, mode)) if mode.eq_ignore_ascii_case("connect") => {
+                    Ok(Runtime::at(path)?)
+                }
                 Some((path, mode)) if mode.eq_ignore_ascii_case("listen") => wait_at(path.as_ref()),
                 Some((_, mode)) => bail!("a port's mode is connect or listen, not '{mode}'"),
                 None => wait_at(port.as_ref()),
