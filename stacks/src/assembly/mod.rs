@@ -63,17 +63,36 @@ impl Assembly {
         })
     }
 
-    /// The bytes from a relative virtual address to the end of its section.
-    pub fn at(&self, rva: u32) -> Option<Bytes> {
+    /// The first answer for a section's relative virtual address, size and offset in the file.
+    fn find_section<T>(&self, test: impl Fn(u32, u32, u32) -> Option<T>) -> Option<T> {
         let count = usize::from(u16_at(&self.bytes, self.header + 6)?);
         let first = self.header + 24 + usize::from(u16_at(&self.bytes, self.header + 20)?);
         (0..count.min(96)).find_map(|section| {
             let field = |offset| u32_at(&self.bytes, first + section * 40 + offset);
-            let skipped = rva.checked_sub(field(12)?)?;
-            let left = field(16)?.checked_sub(skipped).filter(|&left| left > 0)?;
-            let offset = u64::from(field(20)?) + u64::from(skipped);
-            self.bytes.slice(offset, left.into())
+            test(field(12)?, field(16)?, field(20)?)
         })
+    }
+
+    /// The bytes from a relative virtual address to the end of its section.
+    pub fn at(&self, rva: u32) -> Option<Bytes> {
+        self.find_section(|start, size, offset| {
+            let skipped = rva.checked_sub(start)?;
+            let left = size.checked_sub(skipped).filter(|&left| left > 0)?;
+            (self.bytes).slice(u64::from(offset) + u64::from(skipped), left.into())
+        })
+    }
+
+    /// The relative virtual address of a place in the file.
+    pub fn rva_of(&self, place: u64) -> Option<u32> {
+        self.find_section(|start, size, offset| {
+            let skipped = u32::try_from(place).ok()?.checked_sub(offset)?;
+            (skipped < size).then(|| start.checked_add(skipped))?
+        })
+    }
+
+    /// The header of the machine code that it was shipped with.
+    pub fn native_header(&self) -> Option<Bytes> {
+        self.at(u32_at(&self.directory(CLI_DIRECTORY)?, 64)?)
     }
 
     /// The contents of one of the header's data directories.

@@ -326,8 +326,10 @@ impl Tracker {
     /// The file in a space that holds a runtime.
     pub fn host(&mut self, id: SpaceId, signature: Signature) -> Option<Host> {
         let space = self.spaces.get(&id)?;
-        let mut mappings = space.mappings.iter().enumerate();
-        mappings.find_map(|(index, mapping)| {
+        let mut mappings: Vec<_> = space.mappings.iter().enumerate().collect();
+        // V8 maps a part of its own file a second time, away from its data.
+        mappings.sort_by_key(|(_, mapping)| std::cmp::Reverse(mapping.end - mapping.start));
+        mappings.into_iter().find_map(|(index, mapping)| {
             let file = mapping.file.as_ref()?;
             let name = file.name.rsplit('/').next()?;
             if index > 0 && file.module.get().is_none() && !name.contains(signature.library) {

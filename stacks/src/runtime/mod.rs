@@ -3,9 +3,14 @@
 //! A [`Signature`] finds a runtime in a process by what it exports. Whatever the runtime, each of
 //! its frames becomes a [`SourceFrame`], which a trace holds as one more location.
 
+pub(crate) mod dotnet;
 mod frames;
 mod host;
+pub(crate) mod hotspot;
+mod inspector;
+pub(crate) mod v8;
 
 pub use frames::SourceFrame;
 pub(crate) use frames::SourceFrames;
 pub use host::{Host, Signature, Target};
+pub(crate) use inspector::{Anchor, Call, Findings, Inspector};

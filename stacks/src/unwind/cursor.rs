@@ -3,6 +3,7 @@
 use gimli::{EndianSlice, Evaluation, EvaluationResult, LittleEndian};
 
 use super::arch::{IN_PT_REGS, REGISTER_COUNT, RETURN_ADDRESS, STACK_POINTER};
+use super::generated::Thread;
 use super::memory::{Memory, Registers};
 use super::rule::{Address, Rule, Saved};
 use super::{Source, Witness};
@@ -30,6 +31,8 @@ pub struct Cursor<'a, M: ?Sized> {
     memory: &'a M,
     values: [Value; REGISTER_COUNT],
     pub witnesses: Vec<Witness>,
+    /// More than the witnesses decided the outcome.
+    pub is_doubtful: bool,
 }
 
 impl<'a, M: Memory + ?Sized> Cursor<'a, M> {
@@ -43,6 +46,7 @@ impl<'a, M: Memory + ?Sized> Cursor<'a, M> {
             memory,
             values,
             witnesses: Vec::with_capacity(64),
+            is_doubtful: false,
         }
     }
 
@@ -143,5 +147,27 @@ impl<'a, M: Memory + ?Sized> Cursor<'a, M> {
             Some(gimli::Location::Address { address }) => Ok(*address),
             _ => Err(Stuck::BadRule),
         }
+    }
+}
+
+impl<M: Memory + ?Sized> Thread for Cursor<'_, M> {
+    fn link(&mut self, register: usize) -> Option<u64> {
+        self.register(register).ok()
+    }
+
+    fn value(&mut self, register: usize) -> Option<u64> {
+        self.settle(self.values[register], true).ok()
+    }
+
+    fn word(&mut self, address: u64) -> Option<u64> {
+        self.settle(Value::Spilled(address), true).ok()
+    }
+
+    fn peek(&self, address: u64) -> Option<u64> {
+        self.memory.word(address)
+    }
+
+    fn doubt(&mut self) {
+        self.is_doubtful = true;
     }
 }

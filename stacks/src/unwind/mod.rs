@@ -1,18 +1,22 @@
 //! From a thread's registers and stack to its return addresses.
 //!
 //! Each frame is left by the best rule known for its code: a signal frame's layout, Go's table,
-//! call frame information, and for code with none of those the frame pointer.
+//! call frame information, what the runtime that generated it knows, and failing all those the
+//! frame pointer.
 
+pub(crate) mod ahead;
 #[cfg(target_arch = "x86_64")]
 #[path = "x86_64.rs"]
 pub(crate) mod arch;
 mod cursor;
+mod generated;
 mod live;
 mod memory;
 mod rule;
 mod tables;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
@@ -20,9 +24,11 @@ use crate::process::{Code, Place, Processes, SpaceId};
 use crate::trace::{End, Location, Trace};
 pub use arch::RED_ZONE;
 use cursor::{Cursor, Stuck};
+use generated::Generators;
+pub(crate) use generated::{Activation, Generated, Kind, Refusal, Step};
 pub use live::{LiveMemory, LiveThread};
 pub use memory::{Memory, ProcessMemory, Registers};
-pub(crate) use rule::Rule;
+pub(crate) use rule::{Address, Rule, Saved};
 pub(crate) use tables::FrameTables;
 
 /// A deeper stack is cut.
@@ -42,7 +48,8 @@ pub enum Source {
 pub struct Witness {
     pub source: Source,
     pub value: u64,
-    /// A return address. Any other witness points into a stack.
+    /// A return address, or a pointer to a runtime's record of code. Any other witness
+    /// points into a stack.
     pub is_code: bool,
 }
 
@@ -53,6 +60,8 @@ pub struct Unwound {
     /// same witnesses relative to its stack pointer, gives the same trace. `None` if the trace was
     /// cut for want of memory to read.
     pub witnesses: Option<Vec<Witness>>,
+    /// A runtime was asked about the stack, and the sooner that is done the more it can say.
+    pub is_perishable: bool,
 }
 
 pub struct Unwinder {
@@ -62,6 +71,7 @@ pub struct Unwinder {
     /// A few hundred rules serve a whole program.
     distinct: HashSet<Arc<Rule>>,
     chained: Arc<Rule>,
+    generators: Generators,
 }
 
 impl Unwinder {
@@ -70,8 +80,25 @@ impl Unwinder {
             processes,
             rules: HashMap::default(),
             distinct: HashSet::default(),
-            chained: Arc::new(arch::chained_frame()),
+            chained: Arc::new(arch::chained_frame().into_guess()),
+            generators: Generators::default(),
         }
+    }
+
+    /// Says that the latest stack will be known again by its witnesses. They lose their meaning if a
+    /// runtime frees the code that they point to, and [`Self::expired`] tells of that.
+    pub fn lease_latest(&mut self) {
+        self.generators.lease_latest();
+    }
+
+    /// The processes in which witnesses that were leased no longer hold.
+    pub fn expired(&mut self) -> Vec<u32> {
+        self.generators.expired()
+    }
+
+    /// When to call [`Self::expired`] next.
+    pub fn until_expiry(&self) -> Option<Duration> {
+        self.generators.until_check()
     }
 
     /// The stack of a thread of `pid` that is asleep with these registers.
@@ -100,10 +127,12 @@ impl Unwinder {
         memory: &M,
         limit: Option<usize>,
     ) -> Unwound {
+        self.generators.begin_stack();
         if let Some(trace) = self.unwind_unusual(space, registers, memory, limit) {
             return Unwound {
                 trace,
                 witnesses: None,
+                is_perishable: false,
             };
         }
         let mut cursor = Cursor::new(registers, memory);
@@ -120,7 +149,9 @@ impl Unwinder {
                 locations,
                 end,
             },
-            witnesses: (outcome != Err(Stuck::Unavailable)).then_some(cursor.witnesses),
+            witnesses: (outcome != Err(Stuck::Unavailable) && !cursor.is_doubtful)
+                .then_some(cursor.witnesses),
+            is_perishable: self.generators.had_a_say(),
         }
     }
 
@@ -174,7 +205,7 @@ impl Unwinder {
         locations: &mut Vec<Location>,
     ) -> Result<(), Stuck> {
         let mut location = Location::at(cursor.register(arch::RETURN_ADDRESS)?);
-        let mut seen = Vec::new();
+        let (mut seen, mut count) = (Vec::new(), 0);
         while limit != Some(0) && locations.len() < MOST_FRAMES {
             let rule = match self.rule(space, location, &mut seen) {
                 Some(rule) => rule,
@@ -184,17 +215,29 @@ impl Unwinder {
             };
             // A handler returns to the first instruction of the code that ends it.
             location.is_return &= !rule.is_signal;
-            locations.push(location);
-            if rule.is_outermost() || Some(locations.len()) == limit {
+            let step = (rule.is_guess)
+                .then(|| self.ask_runtime(space, location, &seen, cursor))
+                .flatten();
+            match step.as_ref().filter(|step| !step.frames.is_empty()) {
+                Some(step) => locations.extend(&*step.frames),
+                None => locations.push(location),
+            }
+            // Inlined functions do not count.
+            count += 1;
+            if rule.is_outermost() || Some(count) == limit {
                 return Ok(());
             }
+            let rule = match &step {
+                Some(step) => step.rule.as_ref().ok_or(Stuck::BadRule)?,
+                None => &*rule,
+            };
             location = Location {
-                address: cursor.step(&rule)?,
+                address: cursor.step(rule)?,
                 is_return: !rule.is_signal,
             };
             if location.address == 0 {
                 // Libraries of coroutines and threads end a stack this way.
-                return if Arc::ptr_eq(&rule, &self.chained) {
+                return if step.is_some() || std::ptr::eq(rule, &*self.chained) {
                     Err(Stuck::BadRule)
                 } else {
                     Ok(())
@@ -206,6 +249,24 @@ impl Unwinder {
         } else {
             Err(Stuck::BadRule)
         }
+    }
+
+    fn ask_runtime<M: Memory + ?Sized>(
+        &mut self,
+        space: SpaceId,
+        location: Location,
+        seen: &[(u64, Code)],
+        cursor: &mut Cursor<'_, M>,
+    ) -> Option<Step> {
+        let holds = |(_, code): &&(u64, Code)| code.range.contains(&location.instruction());
+        let (_, code) = seen.iter().rfind(holds)?;
+        let mut frame = Activation {
+            location,
+            mapping: code.range.clone(),
+            module: code.place.as_ref().map(|place| &*place.module),
+            thread: cursor,
+        };
+        self.generators.step(&self.processes, space, &mut frame)
     }
 
     /// `None` if the address is not in code. `seen` has the mappings that this stack has met so far,

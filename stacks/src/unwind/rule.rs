@@ -30,6 +30,8 @@ pub struct Rule {
     pub saved: Vec<(usize, Saved)>,
     /// The "caller" was interrupted, and made no call.
     pub is_signal: bool,
+    /// No table describes the code, so a runtime may know better.
+    pub is_guess: bool,
 }
 
 impl Rule {
@@ -38,7 +40,19 @@ impl Rule {
             frame,
             saved,
             is_signal: false,
+            is_guess: false,
         }
+    }
+
+    pub fn into_guess(self) -> Self {
+        let is_guess = true;
+        Self { is_guess, ..self }
+    }
+
+    /// For a caller that had more on its stack when it made the call than belongs to its frame.
+    pub fn with_stack_pointer(mut self, saved: Saved) -> Self {
+        self.saved.push((arch::STACK_POINTER, saved));
+        self
     }
 
     fn outermost() -> Self {
@@ -71,7 +85,10 @@ impl Rule {
                 (is_started(module) && module.frame_tables().is_start_up(instruction))
                     .then(Self::outermost)
             })
-            .or_else(|| (!is_return).then(|| arch::frame_by_instruction(code_at, address))?)
+            .or_else(|| {
+                let rule = (!is_return).then(|| arch::frame_by_instruction(code_at, address))?;
+                rule.map(Self::into_guess)
+            })
     }
 
     fn in_go(module: &Module, instruction: u64) -> Option<Self> {

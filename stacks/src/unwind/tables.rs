@@ -170,6 +170,7 @@ impl FrameTables {
             saved.push((register.0.into(), place));
         }
         Some(Rule {
+            is_guess: false,
             frame,
             saved,
             is_signal: entry.is_signal_trampoline(),

@@ -5,6 +5,8 @@ use super::rule::{Address, Rule, Saved};
 /// DWARF's numbers. The return address is a register of its own, after the general ones.
 pub const FRAME_POINTER: usize = 6;
 pub const STACK_POINTER: usize = 7;
+/// r13. HotSpot's interpreter also passes its caller's stack pointer in it.
+pub const BYTECODE_POINTER: usize = 13;
 pub const RETURN_ADDRESS: usize = 16;
 pub const REGISTER_COUNT: usize = 17;
 

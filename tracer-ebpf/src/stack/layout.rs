@@ -116,8 +116,10 @@ impl Cache {
     pub const PID_SLOTS: u32 = 4096;
     /// By pid: the last token that was announced.
     pub const ANNOUNCED: u32 = Self::REMAPS + Self::PID_SLOTS;
+    /// By pid: not zero if it runs code that its runtime may free or move at any time.
+    pub const PERISHABLE: u32 = Self::ANNOUNCED + Self::PID_SLOTS;
     /// Pairs of a digest that was sent and how often it has been seen since.
-    pub const SENT: u32 = Self::ANNOUNCED + Self::PID_SLOTS;
+    pub const SENT: u32 = Self::PERISHABLE + Self::PID_SLOTS;
     pub const SENT_SLOTS: u32 = 8192;
     pub const EDGES: u32 = Self::SENT + 2 * Self::SENT_SLOTS;
     /// A key may be in any of this many adjacent slots.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use sonde_stacks::unwind::{Registers, Source, Witness};
@@ -60,9 +61,14 @@ impl Learner {
     }
 
     pub fn follow_processes(&mut self) {
-        for pid in self.processes.catch_up() {
+        for pid in [self.processes.catch_up(), self.unwinder.expired()].concat() {
             self.patterns.invalidate(pid);
         }
+    }
+
+    /// The longest that [`Self::follow_processes`] may wait.
+    pub fn patience(&self) -> Option<Duration> {
+        self.unwinder.until_expiry()
     }
 
     /// `rest` is the record after its first word.
@@ -121,6 +127,9 @@ impl Learner {
             memory,
             sample.limit(),
         );
+        if unwound.is_perishable {
+            self.patterns.mark_perishable(space.pid());
+        }
         let known = self.by_stack.len();
         let id = self.define(sample, &unwound.trace);
         if sample.word(head::SHAPE) & head::TIMED != 0 && self.by_stack.len() > known {
@@ -132,6 +141,7 @@ impl Learner {
             .witnesses
             .and_then(|witnesses| witnesses.into_iter().map(check).collect())
         {
+            self.unwinder.lease_latest();
             self.patterns
                 .insert(sample.pattern(id, true, checks), |_, _| {});
         }

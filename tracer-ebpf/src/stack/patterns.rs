@@ -158,6 +158,13 @@ impl Patterns {
             .fetch_add(1, Release);
     }
 
+    /// Has the process's samples sent at once, and not in batches.
+    pub fn mark_perishable(&self, pid: u32) {
+        self.words
+            .at(Cache::PERISHABLE + pid % Cache::PID_SLOTS)
+            .store(1, Relaxed);
+    }
+
     /// `narrow` may drop the checks of `pattern` that an earlier one for the same stack shows to be
     /// needless.
     pub fn insert(&mut self, mut pattern: Pattern, narrow: impl FnOnce(&mut Pattern, &Pattern)) {

@@ -173,14 +173,15 @@ impl Waiter {
         let mut waits: Vec<_> = all
             .map(|descriptor| PollFd::new(descriptor, PollFlags::IN))
             .collect();
-        let mut paused = false;
+        let (mut paused, mut patience) = (false, None);
         while waits[STOP].revents().is_empty() {
             let busy = !self.unread.is_empty();
             // The thread outranks the traced programs, so even with work to do it leaves them room.
             let timeout = if busy {
                 Some(REPORT_PAUSE / 10)
             } else {
-                paused.then_some(REPORT_PAUSE).or(self.longest_sleep)
+                let longest = self.longest_sleep.into_iter().chain(patience).min();
+                paused.then_some(REPORT_PAUSE).or(longest)
             };
             let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
             let watched = if paused { FIRST_REPORT } else { waits.len() };
@@ -188,7 +189,11 @@ impl Waiter {
             paused = waits[FIRST_REPORT..watched]
                 .iter()
                 .any(|wait| !wait.revents().is_empty());
-            lock(inbox).drain();
+            patience = {
+                let mut inbox = lock(inbox);
+                inbox.drain();
+                inbox.learner.patience()
+            };
             if let Some(pid) = self.unread.pop() {
                 self.processes.follow(pid);
             }

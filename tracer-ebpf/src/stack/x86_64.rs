@@ -9,6 +9,8 @@ pub const SP: u32 = 19;
 pub const GENERAL_REGISTERS: u32 = 15;
 /// r14, which points to the running goroutine.
 pub const GOROUTINE: u32 = 1;
+/// r13, in which HotSpot's interpreter keeps its place.
+pub const BYTECODE_POINTER: u32 = 2;
 
 /// `THREAD_SIZE`. A kernel built with KASAN has more, and its kernel stacks are not cached.
 pub const KERNEL_STACK: u32 = 16 << 10;

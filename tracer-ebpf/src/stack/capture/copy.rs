@@ -93,7 +93,10 @@ impl Capture {
         );
         cx.when(shape.at_least(head::TIMED), |cx| {
             cx.when(waiting.below(BATCH_BYTES), |cx| {
-                cx.set(wake, sys::BPF_RB_NO_WAKEUP)
+                let perishable = self.perishable(cx);
+                cx.when(perishable.equals(0), |cx| {
+                    cx.set(wake, sys::BPF_RB_NO_WAKEUP)
+                });
             });
         });
         let body = body_bytes(cx);
@@ -117,6 +120,16 @@ impl Capture {
         cx.when(sent.differs(mark), |cx| {
             cx.store_word(self.head(head::ID), layout::LOST)
         });
+    }
+
+    /// Not zero if the sample is of a process whose runtime generates code.
+    pub(super) fn perishable(self, cx: &mut Emitter<'_>) -> Var {
+        if !self.user {
+            return cx.var(0);
+        }
+        let token = cx.load_word(self.head(head::OWNER));
+        let slot = (self.plan).cached_at(cx, Cache::PERISHABLE, token, Cache::PID_SLOTS - 1);
+        cx.load_word(slot)
     }
 
     /// Reads the next window of the stretch, and gives its address and length. Where there is none

@@ -113,6 +113,11 @@ impl Capture {
                 let word = cx.load_word(self.head(word));
                 self.digest(cx, word);
             }
+            let perishable = self.perishable(cx);
+            cx.when(perishable.differs(0), |cx| {
+                let place = cx.load_word(self.body(arch::BYTECODE_POINTER));
+                self.digest(cx, place);
+            });
             // Any register can be the base of a frame, if it points into the stack.
             cx.repeat(8 * arch::GENERAL_REGISTERS, 8, |cx, offset, labels| {
                 let place = cx.index(self.body(0), offset);

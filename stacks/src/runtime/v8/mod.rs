@@ -1,0 +1,165 @@
+//! V8, as Node.js has it: interpreted, baseline and optimised frames, with inlined functions.
+//!
+//! Every frame keeps a frame pointer. The interpreter and the other builtins are part of the program,
+//! and have symbols but no unwinding tables; many of them run with no frame.
+
+mod code;
+mod function;
+mod heap;
+mod layout;
+mod positions;
+
+use std::sync::Arc;
+
+use super::inspector::as_pointer;
+use super::{Call, Findings, Inspector, Signature};
+use crate::symbols::Language;
+use crate::trace::Location;
+use crate::unwind::ahead::{Ahead, Exit, follows_call, look_ahead};
+use crate::unwind::arch::{self, FRAME_POINTER};
+use crate::unwind::{Activation, Generated, Kind, Rule, Step};
+use code::{Code, bytecode_call};
+use function::Scripts;
+use heap::{Heap, Object, smi};
+use layout::Layout;
+
+pub(crate) const KIND: Kind = Kind {
+    signature: Signature {
+        export: "v8dbg_SmiTag",
+        library: "libnode",
+    },
+    open: |process| {
+        Ok(Box::new(V8 {
+            layout: Layout::read(process)?,
+            scripts: Scripts::default(),
+            sites: Findings::default(),
+            bytecodes: Findings::default(),
+        }))
+    },
+};
+
+/// Bytes below the frame pointer. A frame that is not JavaScript's has a number in place of a context.
+const CONTEXT: u64 = 8;
+const CLOSURE: u64 = 16;
+const BYTECODE: u64 = 32;
+const BYTECODE_OFFSET: u64 = 40;
+
+struct V8 {
+    layout: Layout,
+    scripts: Scripts,
+    /// `None` for code that is not in the heap: WebAssembly, or a copy of the builtins.
+    sites: Findings<Location, Option<Step>>,
+    /// By the two words of an interpreted frame.
+    bytecodes: Findings<(u64, u64), Arc<[Location]>>,
+}
+
+impl Generated for V8 {
+    fn step(&mut self, process: &Inspector, frame: &mut Activation<'_>) -> Option<Step> {
+        let host = &process.target.host.module;
+        if let Some(module) = frame.module {
+            return (module.id == host.id).then(|| self.builtin(process, frame));
+        }
+        let heap = Heap {
+            process,
+            layout: &self.layout,
+        };
+        let location = frame.location;
+        let find = || compiled(heap, &mut self.scripts, frame);
+        match self.sites.get(process, location, find) {
+            Some(step) => step.or_else(|| Some(self.builtin(process, frame))),
+            None => {
+                frame.thread.doubt();
+                None
+            }
+        }
+    }
+}
+
+impl V8 {
+    fn builtin(&mut self, process: &Inspector, frame: &mut Activation<'_>) -> Step {
+        let ahead = (!frame.location.is_return)
+            .then(|| look_ahead(process.memory(), frame.location.address, None));
+        let frameless = match ahead {
+            None | Some(Ahead::Framed) => None,
+            Some(Ahead::Returns(exit) | Ahead::Enters(exit) | Ahead::Arrives(exit)) => {
+                (frame.try_exit(process, exit)).or_else(|| frame.try_exit(process, Exit::default()))
+            }
+            Some(Ahead::Vanishes(exit)) => frame.try_exit(process, exit),
+        };
+        let frames = frameless
+            .is_none()
+            .then(|| self.interpreted(process, frame));
+        Step {
+            frames: frames.flatten().unwrap_or_default(),
+            rule: frameless.or_else(|| Some(arch::chained_frame())),
+        }
+    }
+
+    /// `None` if the frame is not the interpreter's.
+    fn interpreted(
+        &mut self,
+        process: &Inspector,
+        frame: &mut Activation<'_>,
+    ) -> Option<Arc<[Location]>> {
+        let heap = Heap {
+            process,
+            layout: &self.layout,
+        };
+        let thread = &mut *frame.thread;
+        let fp = thread.link(FRAME_POINTER).and_then(as_pointer)?;
+        let below = |offset| thread.peek(fp.checked_sub(offset)?);
+        Object::of(below(CONTEXT)?)?;
+        let closure = Object::of(below(CLOSURE)?)?;
+        let key = (below(BYTECODE)?, below(BYTECODE_OFFSET)?);
+        let bytecode = Object::of(key.0)?;
+        // It counts from the tagged pointer.
+        let place = smi(key.1)? + 1 - self.layout.bytecode_data as i64;
+        (place >= -1).then_some(())?;
+        let frames = self.bytecodes.get(process, key, || {
+            let call = bytecode_call(heap, &mut self.scripts, closure, bytecode, Some(place))?;
+            Some(process.intern(Language::JavaScript, vec![call]).into())
+        });
+        if frames.is_some() {
+            thread.word(fp - BYTECODE);
+            thread.word(fp - BYTECODE_OFFSET);
+        } else if heap.expect(bytecode, self.layout.types.bytecode).is_some() {
+            thread.doubt();
+        }
+        frames
+    }
+}
+
+/// `None` if it may work another time.
+fn compiled(
+    heap: Heap<'_>,
+    scripts: &mut Scripts,
+    frame: &mut Activation<'_>,
+) -> Option<Option<Step>> {
+    let (process, location) = (heap.process, frame.location);
+    process.anchor(location.address)?;
+    let code = Code::around(heap, location.instruction(), frame.mapping.start);
+    let Some(code) = code.filter(|code| code.is_javascript(heap) || code.is_pattern()) else {
+        return Some(None);
+    };
+    (!location.is_return || follows_call(process.memory(), location.address)).then_some(())?;
+    let calls = if code.is_pattern() {
+        vec![Call::named("[regular expression]")]
+    } else if code.is_baseline(heap) {
+        let fp = frame.thread.link(FRAME_POINTER)?;
+        let closure = Object::of(frame.thread.peek(fp.checked_sub(CLOSURE)?)?)?;
+        vec![code.baseline_call(heap, scripts, closure)?]
+    } else {
+        code.optimised_calls(heap, scripts)?
+    };
+    Some(Some(Step {
+        frames: process.intern(Language::JavaScript, calls).into(),
+        rule: rule_at(process, location),
+    }))
+}
+
+fn rule_at(process: &Inspector, location: Location) -> Option<Rule> {
+    match (!location.is_return).then(|| look_ahead(process.memory(), location.address, None)) {
+        Some(Ahead::Returns(exit) | Ahead::Enters(exit)) => exit.rule(),
+        _ => Some(arch::chained_frame()),
+    }
+}
