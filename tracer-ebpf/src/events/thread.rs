@@ -1,12 +1,16 @@
 //! Threads that must run as soon as a probe asks for them.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::unix::thread::JoinHandleExt;
 use std::thread::{Builder, JoinHandle};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu};
+
+/// The lowest real-time priority. Threads that share it do not preempt each other.
+const URGENT: libc::sched_param = libc::sched_param { sched_priority: 1 };
 
 /// How many CPUs this process may run on.
 pub fn usable_cpus() -> u64 {
@@ -44,10 +48,32 @@ pub fn spawn_urgent(
             work();
         })
     })?;
-    let lowest = libc::sched_param { sched_priority: 1 };
     // SAFETY: the handle keeps the thread's id valid.
-    unsafe { libc::pthread_setschedparam(thread.as_pthread_t(), libc::SCHED_FIFO, &lowest) };
+    unsafe { libc::pthread_setschedparam(thread.as_pthread_t(), libc::SCHED_FIFO, &URGENT) };
     Ok(thread)
+}
+
+/// Does some short `work` ahead of every ordinary thread, where that is allowed.
+///
+/// During a map's system call the kernel skips all tracepoint and kprobe programs on that CPU. If
+/// the caller were preempted there, the events of whatever ran in its place would be lost.
+pub fn unpreempted<T>(work: impl FnOnce() -> T) -> T {
+    thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
+    if IS_INSIDE.replace(true) {
+        return work();
+    }
+    // SAFETY: it takes no pointer.
+    let policy = unsafe { libc::sched_getscheduler(0) };
+    // SAFETY: the reference outlives the call.
+    let set = |policy, priority| unsafe { libc::sched_setscheduler(0, policy, priority) == 0 };
+    let is_ordinary = matches!(policy, libc::SCHED_OTHER | libc::SCHED_BATCH | libc::SCHED_IDLE);
+    let is_raised = is_ordinary && set(libc::SCHED_FIFO, &URGENT);
+    let result = work();
+    if is_raised {
+        set(policy, &libc::sched_param { sched_priority: 0 });
+    }
+    IS_INSIDE.set(false);
+    result
 }
 
 fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {

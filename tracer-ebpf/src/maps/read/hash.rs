@@ -7,7 +7,20 @@ use std::ptr::{from_mut, null, null_mut};
 
 use libbpf_rs::libbpf_sys as sys;
 
+use crate::events::unpreempted;
+
 const FIRST_BATCH_BYTES: usize = 64 << 10;
+/// Other threads wait for this many insertions or deletions: about a millisecond.
+const KEYS_AT_ONCE: usize = 2048;
+
+/// Calls `change` for each of `items`, at less cost than if each call had to be [`unpreempted`].
+pub fn in_batches<'a, T>(
+    items: &'a [T],
+    mut change: impl FnMut(&'a T) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut batches = items.chunks(KEYS_AT_ONCE);
+    batches.try_for_each(|batch| unpreempted(|| batch.iter().try_for_each(&mut change)))
+}
 
 /// A hash table with keys and values of exactly these sizes.
 #[derive(Debug, Clone, Copy)]
@@ -33,10 +46,10 @@ impl Hash<'_> {
                 .map_or(null_mut(), |bucket| from_mut(bucket).cast());
             let (to_keys, to_values) = (keys.as_mut_ptr().cast(), values.as_mut_ptr().cast());
             // SAFETY: there is room for `count` keys and values, and a hash's cursor is 32 bits.
-            let result = unsafe {
+            let result = unpreempted(|| unsafe {
                 let (fd, after) = (self.fd.as_raw_fd(), from_mut(&mut after).cast());
                 sys::bpf_map_lookup_batch(fd, from, after, to_keys, to_values, &mut count, null())
-            };
+            });
             match -result {
                 0 | libc::ENOENT => {}
                 // One bucket has more than fits.
@@ -63,16 +76,16 @@ impl Hash<'_> {
     pub fn delete_all(self, mut keys: &[u8]) -> io::Result<u64> {
         let mut deleted = 0;
         while !keys.is_empty() {
-            let mut count = (keys.len() / self.key_size) as u32;
+            let mut count = (keys.len() / self.key_size).min(KEYS_AT_ONCE) as u32;
             // SAFETY: `keys` has `count` keys.
-            let result = unsafe {
+            let result = unpreempted(|| unsafe {
                 sys::bpf_map_delete_batch(
                     self.fd.as_raw_fd(),
                     keys.as_ptr().cast(),
                     &mut count,
                     null(),
                 )
-            };
+            });
             deleted += u64::from(count);
             let skipped = match -result {
                 0 | libc::EBUSY => 0,
@@ -89,7 +102,7 @@ impl Hash<'_> {
         let mut value = vec![0u8; self.value_size];
         let (key, value) = (key.as_ptr().cast(), value.as_mut_ptr().cast());
         // SAFETY: both have the table's sizes.
-        unsafe { sys::bpf_map_lookup_elem(self.fd.as_raw_fd(), key, value) == 0 }
+        unpreempted(|| unsafe { sys::bpf_map_lookup_elem(self.fd.as_raw_fd(), key, value) == 0 })
     }
 
     /// Fails if the key is there.
@@ -100,8 +113,9 @@ impl Hash<'_> {
     pub fn update(self, key: &[u8], value: &[u8], flags: u32) -> io::Result<()> {
         assert_eq!((key.len(), value.len()), (self.key_size, self.value_size));
         let (key, value) = (key.as_ptr().cast(), value.as_ptr().cast());
+        let fd = self.fd.as_raw_fd();
         // SAFETY: both have the table's sizes.
-        match unsafe { sys::bpf_map_update_elem(self.fd.as_raw_fd(), key, value, flags.into()) } {
+        match unpreempted(|| unsafe { sys::bpf_map_update_elem(fd, key, value, flags.into()) }) {
             0 => Ok(()),
             error => Err(io::Error::from_raw_os_error(-error)),
         }

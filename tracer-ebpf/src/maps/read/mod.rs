@@ -13,6 +13,7 @@ use sonde_dsl::engine::{EngineError, Result, Row};
 use sonde_dsl::ir::{AfterRead, Map, MapId, ProbeId};
 use sonde_dsl::record::Record;
 
+use self::hash::in_batches;
 use self::tiers::Tiers;
 use self::totals::Totals;
 use super::key::tag;
@@ -91,9 +92,7 @@ impl MapReader {
             entries.push((word_key(table, key), cell.to_vec()))
         });
         slots.close(&self.loaded);
-        entries
-            .iter()
-            .try_for_each(|(key, cell)| self.insert(table, 0, key, cell))
+        in_batches(&entries, |(key, cell)| self.insert(table, 0, key, cell))
     }
 
     fn list_keys(&self, table: &Table, roster: &Roster) -> io::Result<()> {
@@ -105,11 +104,12 @@ impl MapReader {
         let mut keys = Vec::new();
         self.sweep(table, side, false, |key, _| keys.push(key.to_vec()))?;
         let (mut count, mut last) = (0, &[][..]);
-        for key in &keys {
+        in_batches(&keys, |key| {
             if links.insert(key, last)? {
                 (count, last) = (count + 1, key);
             }
-        }
+            Ok(())
+        })?;
         let (head, mut last) = (self.loaded.words(roster.head), Record(last));
         head[0].store(count, SeqCst);
         head[1..]
@@ -223,12 +223,10 @@ impl MapReader {
             self.spilled(table.id).add_keys_of(&totals);
         }
         let side = table.sides.in_use(loaded);
-        for mut key in to_restore {
-            if table.key.tagged {
-                key[0] = key[0] & !(tag::SIDE as u8) | side as u8;
-            }
-            self.insert(table, side, &key, &[])?;
+        for key in to_restore.iter_mut().filter(|_| table.key.tagged) {
+            key[0] = key[0] & !(tag::SIDE as u8) | side as u8;
         }
+        in_batches(&to_restore, |key| self.insert(table, side, key, &[]))?;
         Ok(totals)
     }
 
