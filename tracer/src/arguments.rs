@@ -22,6 +22,8 @@ USAGE:
     sonde TOOL [flags]                      run a packaged tool, such as profile
     sonde tools                             list them
     sonde dotnet TOOL                       diagnose .NET programs
+    sonde stack PID                         print the stack of each thread
+    sonde doctor                            say what works here, and how to get the rest
     sonde report FILE -o NAME               convert or compare profiles
 
 {all-args}

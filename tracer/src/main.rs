@@ -2,6 +2,7 @@
 
 mod arguments;
 mod directory;
+mod doctor;
 mod dotnet;
 mod info;
 mod limits;
@@ -45,8 +46,10 @@ fn dispatch(words: &[OsString]) -> anyhow::Result<u8> {
     // bpftrace has no verbs: there, any first word is a script's file.
     let verb = words.get(1).filter(|_| name != "bpftrace");
     match verb.and_then(|verb| verb.to_str()).unwrap_or_default() {
+        "doctor" => doctor::main(&words[1..]),
         "dotnet" => dotnet::main(&words[1..]),
         "report" => report::main(&words[1..]),
+        "stack" => tools::threads::main(&words[1..]),
         "tools" => tools::list(&words[1..]),
         verb => match Tool::named(verb) {
             Some(tool) => tool.main(&words[1..]),

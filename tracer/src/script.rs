@@ -135,6 +135,7 @@ fn settings(arguments: &Arguments) -> Result<Settings> {
         pid: arguments.pid()?,
         command: arguments.command_words(),
         script_picks_processes: false,
+        unprivileged: None,
         duration: None,
         processes: Default::default(),
         probe_filter: arguments.probe_filter.clone(),

@@ -14,6 +14,7 @@ use foldhash::{HashMap, HashSet};
 use crate::module::Module;
 use crate::runtime::{SourceFrame, SourceFrames};
 use crate::trace::Location;
+pub use sideband::{Report, online_cpus};
 use space::MappedFile;
 pub use space::SpaceId;
 pub(crate) use tracker::Tracker;
@@ -114,6 +115,21 @@ impl Processes {
         let mut tracker = self.tracker();
         tracker.catch_up();
         std::mem::take(&mut tracker.remapped)
+    }
+
+    /// Takes in a change from the caller's own perf events, in place of [`Self::watch`].
+    pub fn apply(&self, report: Report) {
+        self.tracker().apply_and_collect([report]);
+    }
+
+    /// For a caller that hears of no changes: takes in what a process has mapped now.
+    pub fn reread(&self, pid: u32) {
+        self.tracker().reread(pid, false);
+    }
+
+    /// As [`Self::reread`], for a process that has become another program.
+    pub fn note_exec(&self, pid: u32) {
+        self.tracker().reread(pid, true);
     }
 
     /// Reads a running process now, so that it and its children can be named after they exit.

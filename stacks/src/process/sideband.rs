@@ -60,17 +60,8 @@ impl Sideband {
             .comm_exec(true)
             .task(true);
         builder.sample(SampleFlag::TIME).sample_id_all(true);
-        let online = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
-        let last = online
-            .trim()
-            .rsplit([',', '-'])
-            .next()
-            .and_then(|last| last.parse().ok());
-        let last = last.unwrap_or_else(|| {
-            std::thread::available_parallelism().map_or(0, |count| count.get() - 1)
-        });
         let mut rings = Vec::new();
-        for cpu in 0..=last {
+        for cpu in online_cpus() {
             match builder.one_cpu(cpu).build() {
                 Ok(counter) => rings.push(counter.sampled(RING_BYTES)?),
                 Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {} // Offline.
@@ -94,7 +85,10 @@ impl Sideband {
             let before = reports.len();
             for ring in &mut self.rings {
                 while let Some(record) = ring.next_record() {
-                    reports.extend(parse(record.ty(), record.misc(), &record.to_contiguous()));
+                    if let Some((body, time)) = record.to_contiguous().split_last_chunk() {
+                        let time = u64::from_ne_bytes(*time);
+                        reports.extend(Report::parse(record.ty(), record.misc(), body, time));
+                    }
                 }
             }
             if reports.len() == before {
@@ -112,37 +106,46 @@ fn duplicate(ring: &Sampler) -> io::Result<OwnedFd> {
     unsafe { std::os::fd::BorrowedFd::borrow_raw(ring.as_raw_fd()) }.try_clone_to_owned()
 }
 
-fn parse(kind: u32, misc: u16, body: &[u8]) -> Option<Report> {
-    let (body, time) = body.split_last_chunk()?;
-    let half = |offset| Some(u32::from_ne_bytes(*body.get(offset..)?.first_chunk()?));
-    let word = |offset| Some(u64::from_ne_bytes(*body.get(offset..)?.first_chunk()?));
-    let pid = half(0)?;
-    let change = match kind {
-        RECORD_LOST => Change::Lost,
-        // 0 is any process outside our pid namespace.
-        _ if pid == 0 => return None,
-        RECORD_COMM if misc & MISC_COMM_EXEC != 0 => Change::Executed,
-        RECORD_FORK if pid == half(8)? => Change::Forked { parent: half(4)? },
-        RECORD_EXIT if pid == half(8)? => Change::Exited,
-        RECORD_MMAP2 => {
-            let (path, deleted) =
-                maps::parse_path(body.get(64..)?.split(|&byte| byte == 0).next()?);
-            Change::Mapped(MapsEntry {
-                start: word(8)?,
-                end: word(8)?.checked_add(word(16)?)?,
-                executable: true,
-                file_offset: word(24)?,
-                device: (half(32)?, half(36)?),
-                inode: word(40)?,
-                path,
-                deleted,
-            })
-        }
-        _ => return None,
+pub fn online_cpus() -> Vec<usize> {
+    let list = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
+    let range = |text: &str| {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        Some(first.parse().ok()?..=last.parse().ok()?)
     };
-    Some(Report {
-        time: u64::from_ne_bytes(*time),
-        pid,
-        change,
-    })
+    let ranges: Option<Vec<_>> = list.trim().split(',').map(range).collect();
+    let all = || vec![0..=std::thread::available_parallelism().map_or(0, |count| count.get() - 1)];
+    ranges.unwrap_or_else(all).into_iter().flatten().collect()
+}
+
+impl Report {
+    /// From a perf record, without the fields that `sample_id_all` adds.
+    pub fn parse(kind: u32, misc: u16, body: &[u8], time: u64) -> Option<Self> {
+        let half = |offset| Some(u32::from_ne_bytes(*body.get(offset..)?.first_chunk()?));
+        let word = |offset| Some(u64::from_ne_bytes(*body.get(offset..)?.first_chunk()?));
+        let pid = half(0)?;
+        let change = match kind {
+            RECORD_LOST => Change::Lost,
+            // 0 is any process outside our pid namespace.
+            _ if pid == 0 => return None,
+            RECORD_COMM if misc & MISC_COMM_EXEC != 0 => Change::Executed,
+            RECORD_FORK if pid == half(8)? => Change::Forked { parent: half(4)? },
+            RECORD_EXIT if pid == half(8)? => Change::Exited,
+            RECORD_MMAP2 => {
+                let (path, deleted) =
+                    maps::parse_path(body.get(64..)?.split(|&byte| byte == 0).next()?);
+                Change::Mapped(MapsEntry {
+                    start: word(8)?,
+                    end: word(8)?.checked_add(word(16)?)?,
+                    executable: true,
+                    file_offset: word(24)?,
+                    device: (half(32)?, half(36)?),
+                    inode: word(40)?,
+                    path,
+                    deleted,
+                })
+            }
+            _ => return None,
+        };
+        Some(Self { time, pid, change })
+    }
 }

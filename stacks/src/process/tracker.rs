@@ -51,10 +51,24 @@ impl Tracker {
             .as_mut()
             .map(Sideband::drain)
             .unwrap_or_default();
-        let Some(now) = reports.last().map(|report| report.time) else {
-            return;
-        };
-        reports.into_iter().for_each(|report| self.apply(report));
+        self.apply_and_collect(reports);
+    }
+
+    pub fn reread(&mut self, pid: u32, has_called_exec: bool) {
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+        let time = now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64;
+        let entries = maps::read(pid).unwrap_or_default().into_iter();
+        let mapped = entries.filter(|entry| entry.executable).map(Change::Mapped);
+        let changes = (has_called_exec.then_some(Change::Executed).into_iter()).chain(mapped);
+        self.apply_and_collect(changes.map(|change| Report { time, pid, change }));
+    }
+
+    pub fn apply_and_collect(&mut self, reports: impl IntoIterator<Item = Report>) {
+        let mut now = 0;
+        for report in reports {
+            now = report.time;
+            self.apply(report);
+        }
         if now > self.collected_at + GRACE {
             self.collected_at = now;
             self.forget_before(now.saturating_sub(GRACE));

@@ -15,7 +15,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use rustix::fs::{Access, access};
-use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, kill_process, pidfd_open, waitpid};
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitOptions, pidfd_open, pidfd_send_signal, waitpid,
+};
 
 use super::target::exits_within;
 use crate::limits;
@@ -96,11 +98,11 @@ impl Child {
         Ok(())
     }
 
-    /// Asks the command to exit, if it has not. Its pid cannot be reused before it is reaped.
+    /// Asks the command to exit, if it has not. A source that traces it may have reaped it.
     pub fn terminate(&mut self) {
         if !std::mem::replace(&mut self.is_told_to_exit, true) {
-            let _ = kill_process(self.pid, Signal::TERM);
-            let _ = kill_process(self.pid, Signal::CONT);
+            let _ = pidfd_send_signal(&self.pidfd, Signal::TERM);
+            let _ = pidfd_send_signal(&self.pidfd, Signal::CONT);
             self.leash = None;
         }
     }

@@ -15,12 +15,13 @@ mod target;
 
 use anyhow::Result;
 use sonde_dsl::diagnostic::{Diagnostic, Severity};
-use sonde_dsl::engine::EngineError;
+use sonde_dsl::engine::{Engine, EngineError};
 use sonde_dsl::ir::Program;
 use sonde_dsl::source::{Source, Sources};
 use sonde_dsl::{Compilation, NamedOption};
 use sonde_ebpf::Compiled;
 use sonde_report::script::{Output, Printer, Values};
+use sonde_unprivileged::{Selection, StandIn, Unprivileged};
 
 pub use self::destination::{open, print, status_after, write_file};
 use self::session::Session;
@@ -40,7 +41,7 @@ const ENGINE_FAILED: u8 = 255;
 /// Returns the exit status. Faults of the script and of the engine are reported here, since
 /// they point into the script's text; any other failure is returned.
 pub fn run(script: Source, settings: &Settings, sink: &mut dyn Sink) -> Result<u8> {
-    if matches!(settings.goal, Goal::Trace | Goal::Attach) {
+    if matches!(settings.goal, Goal::Trace | Goal::Attach) && settings.unprivileged.is_none() {
         privileges::check()?;
     }
     let target = Target::open(settings)?;
@@ -81,7 +82,10 @@ fn compile(script: Source, settings: &Settings, target: &Target) -> Compilation 
     options.child_pid = target.child_pid();
     // An option that only a dropped `comptime` branch reads is still the script's.
     let text = script.text.clone();
-    let mut compilation = sonde_dsl::compile(script, &options, &machine);
+    let mut compilation = match settings.unprivileged {
+        Some(_) => sonde_dsl::compile(script, &options, &StandIn(&machine)),
+        None => sonde_dsl::compile(script, &options, &machine),
+    };
     options
         .named
         .retain(|(name, _)| !text.contains(&format!("getopt(\"{name}\"")));
@@ -134,6 +138,16 @@ fn execute(
     if settings.show_ir {
         print(&program.to_string())?;
     }
+    if let Some(mut threads) = settings.unprivileged.clone() {
+        if let Some(child) = target.child_pid() {
+            threads.selection = Selection::Command(child);
+        }
+        limits::raise_for_tracing();
+        let log = settings.log;
+        let tell = Box::new(move |line: &str| log.write(&format!("{line}\n")));
+        let mut engine = Unprivileged::new(program, threads, settings.processes.clone(), tell)?;
+        return drive(&mut engine, program, sources, settings, target, sink);
+    }
     let options = sonde_ebpf::Options {
         pid: settings.pid.filter(|_| !settings.script_picks_processes),
         child: target
@@ -159,18 +173,35 @@ fn execute(
     }
 
     limits::raise_for_tracing();
-    let mut engine = compiled.load()?;
+    drive(
+        &mut compiled.load()?,
+        program,
+        sources,
+        settings,
+        target,
+        sink,
+    )
+}
+
+fn drive(
+    engine: &mut dyn Engine,
+    program: &Program,
+    sources: &Sources,
+    settings: &Settings,
+    target: Target,
+    sink: &mut dyn Sink,
+) -> Result<u8> {
     let output = Output::new(match &settings.output {
         None if settings.prints_to_stderr => destination::standard_error(),
         path => destination::open(path.as_deref())?,
     });
     let directories = settings.host.debug_directories.clone();
     let log = settings.log;
-    options.processes.on_warning(move |text| log.warning(text));
-    let symbols = MachineSymbols::new(options.processes, &program.config, directories);
+    settings.processes.on_warning(move |text| log.warning(text));
+    let symbols = MachineSymbols::new(settings.processes.clone(), &program.config, directories);
     let mut names = Directory::new(symbols);
     let printer = Printer::new(Values::new(program, &mut names), output, settings.format);
-    Session::new(sources, settings, &mut engine, printer, target, sink)?.run()
+    Session::new(sources, settings, engine, printer, target, sink)?.run()
 }
 
 fn explain(error: EngineError, severity: Severity, program: &Program) -> Diagnostic {

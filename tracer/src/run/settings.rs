@@ -29,6 +29,8 @@ pub struct Settings {
     pub command: Option<Vec<OsString>>,
     /// The target only ends the run. Probes fire for every process, and the script filters.
     pub script_picks_processes: bool,
+    /// Run a tool's script without eBPF, on these threads or on the command.
+    pub unprivileged: Option<sonde_unprivileged::Target>,
     /// Stop this long after the probes are attached.
     pub duration: Option<Duration>,
     /// A regular expression that probes must match.

@@ -126,7 +126,7 @@ impl Asleep {
 }
 
 /// From lines such as `[<0>] ep_poll+0x4b1/0x4e0 [module]`.
-fn kernel_frames(text: &str) -> Vec<NamedFrame> {
+pub fn kernel_frames(text: &str) -> Vec<NamedFrame> {
     let frame = |line: &str| {
         let mut words = line.split(' ').skip(1);
         let (name, offset) = words.next()?.split_once("+0x")?;

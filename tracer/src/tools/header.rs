@@ -2,13 +2,14 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-const KEYS: [&str; 22] = [
+const KEYS: &[&str] = &[
     "argument",
     "banner",
     "column",
     "detail",
     "example",
     "exclusive",
+    "fallback",
     "flag",
     "footer",
     "frames",

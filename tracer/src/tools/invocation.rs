@@ -12,6 +12,7 @@ use sonde_stacks::Processes;
 
 use super::flags::Flags;
 use super::header::Header;
+use super::means::Means;
 use super::stacks::Stacks;
 use super::strace::Strace;
 use super::table::Table;
@@ -126,7 +127,7 @@ impl Invocation {
     }
 
     /// The tool's own text, then the target's macros and the libraries: one whole script.
-    fn script(&self) -> Result<String> {
+    fn script(&self, means: &Means) -> Result<String> {
         let mut text = self.tool.text.to_owned();
         if let Some(template) = self.entries("probe").next() {
             let probe = self.probe(template)?;
@@ -147,13 +148,25 @@ impl Invocation {
             text = text.replace(&format!("{{{name}}}"), value);
         }
         text += "\n";
-        text += &self.target.macros();
+        let libraries = match means {
+            Means::Kernel => {
+                text += &self.target.macros();
+                let children = self.target.follows_children.then_some("children");
+                Vec::from_iter(
+                    ["tasks"]
+                        .into_iter()
+                        .chain(children)
+                        .chain(self.entries("use")),
+                )
+            }
+            Means::Process(_) => {
+                Vec::from_iter(["unprivileged"].into_iter().chain(self.entries("fallback")))
+            }
+        };
         if self.entries("syscalls").next().is_some() {
             text += &Strace::table(&self.flags)?.macros();
         }
-        let children = self.target.follows_children.then_some("children");
-        let used = self.entries("use").flat_map(str::split_whitespace);
-        for name in ["tasks"].into_iter().chain(children).chain(used) {
+        for name in libraries.into_iter().flat_map(str::split_whitespace) {
             let library = LIBRARIES.iter().find(|(known, _)| *known == name);
             let (_, library) = library.with_context(|| format!("no library is called {name}"))?;
             text += &format!("\n// ---- lib/{name}.bt\n\n{library}");
@@ -170,7 +183,7 @@ impl Invocation {
     }
 
     pub fn show(self) -> Result<u8> {
-        let script = self.script()?;
+        let script = self.script(&Means::Kernel)?;
         let words = self
             .named_parameters(&script)
             .into_iter()
@@ -198,10 +211,18 @@ impl Invocation {
     }
 
     pub fn run(self) -> Result<u8> {
-        let text = self.script()?;
+        let means = Means::choose(&self.header, &self.flags)?;
+        let text = self.script(&means)?;
         let script = Source::new(format!("{}.bt", self.tool.name), &text);
         let mut settings = self.settings();
         settings.compiler.named = self.named_parameters(&text);
+        if let Means::Process(target) = means {
+            let setting = ("BPFTRACE_MISSING_PROBES".into(), "ignore".into());
+            settings.compiler.environment.push(setting);
+            settings.unprivileged = Some(target);
+            // The source announces itself.
+            settings.log.quiet = true;
+        }
         if !self.flags.is_set("inlines") {
             // Reading one library's debug info can cost more than all the rest of a run.
             let setting = ("BPFTRACE_SHOW_DEBUG_INFO".into(), "0".into());
@@ -211,7 +232,7 @@ impl Invocation {
         let Some(words) = self.entries("stacks").next() else {
             settings.output.clone_from(&self.flags.output);
             if self.entries("syscalls").next().is_some() {
-                settings.log.quiet = self.flags.command.is_some();
+                settings.log.quiet |= self.flags.command.is_some();
                 settings.prints_to_stderr = !self.flags.is_set("json");
                 return run::run(script, &settings, &mut Strace::new(&self.flags)?);
             }

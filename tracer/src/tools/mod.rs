@@ -5,11 +5,13 @@ mod flags;
 mod header;
 mod invocation;
 mod live;
+mod means;
 mod pattern;
 mod stacks;
 mod strace;
 mod table;
 mod target;
+pub mod threads;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -63,7 +65,7 @@ impl Tool {
 
 fn suggest(name: &str) -> Option<String> {
     let names = TOOLS.iter().map(|(name, _)| *name);
-    did_you_mean(name, names.chain(["report", "tools"]))
+    did_you_mean(name, names.chain(["doctor", "report", "stack", "tools"]))
 }
 
 /// Fails if the first word of the command line is no file, and looks like a slip for a tool.

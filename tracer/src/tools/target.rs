@@ -49,7 +49,7 @@ impl Target {
             target.follows_children = true;
         }
         if let Some(path) = flags.text("cgroup") {
-            let id = cgroup_id(path)?;
+            let id = cgroup_directory(path)?.metadata()?.ino();
             let name = format!("cgroup {path}");
             target.narrow(&name, |task| format!("is_under_cgroup({task}, {id})"));
         }
@@ -129,13 +129,13 @@ impl Target {
 }
 
 /// `path` is a directory in the unified hierarchy, or a name in it as `/proc/PID/cgroup` gives.
-fn cgroup_id(path: &str) -> Result<u64> {
+pub fn cgroup_directory(path: &str) -> Result<PathBuf> {
     let under_roots = CGROUP_ROOTS.map(|root| Path::new(root).join(path.trim_start_matches('/')));
     let is_cgroup = |path: &PathBuf| {
         path.is_dir() && rustix::fs::statfs(path).is_ok_and(|fs| fs.f_type as u64 == CGROUP2_MAGIC)
     };
     match [path.into()].into_iter().chain(under_roots).find(is_cgroup) {
-        Some(directory) => Ok(directory.metadata()?.ino()),
+        Some(directory) => Ok(directory),
         None => bail!("'{path}' is not a cgroup of the unified (version 2) hierarchy"),
     }
 }

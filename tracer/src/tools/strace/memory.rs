@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 
 use sonde_syscalls::{Call, Memory, Moment};
+use sonde_unprivileged::procfs;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Key {
@@ -78,14 +79,9 @@ pub struct Blocked {
 impl Blocked {
     /// The number and arguments of the call that the thread is blocked in, if it is.
     pub fn call_of(tid: u32) -> Option<(i64, Call)> {
-        let text = fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
-        let mut words = text.split_whitespace();
-        let number = words.next()?.parse().ok().filter(|&number| number >= 0)?;
-        let mut call = Call::default();
-        for argument in &mut call.arguments {
-            *argument = u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok()?;
-        }
-        Some((number, call))
+        let (number, arguments) = procfs::Blocked::read(tid)?.call?;
+        let result = None;
+        Some((number, Call { arguments, result }))
     }
 
     pub fn open(tid: u32, shows_paths: bool) -> Self {

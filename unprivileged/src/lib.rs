@@ -1,0 +1,31 @@
+//! Samples, waits and system calls without eBPF: from perf events, ptrace and /proc.
+//!
+//! A tool's script is compiled for [`StandIn`], which has only the events that these sources can
+//! give. [`Unprivileged`] runs it on the evaluator, fed by the first source that the kernel allows.
+
+pub mod access;
+mod engine;
+mod perf;
+mod polling;
+pub mod procfs;
+mod ptrace;
+mod script;
+mod sight;
+pub mod snapshot;
+mod source;
+mod stack;
+mod target;
+
+pub use engine::Unprivileged;
+pub use script::StandIn;
+pub use target::{Selection, Target};
+
+/// Nanoseconds on the monotonic clock.
+fn now() -> u64 {
+    read_clock(rustix::time::ClockId::Monotonic)
+}
+
+fn read_clock(clock: rustix::time::ClockId) -> u64 {
+    let time = rustix::time::clock_gettime(clock);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

@@ -1,0 +1,173 @@
+//! One thread's waits: exact times from its context switches, and stacks from looks at it.
+//!
+//! The kernel gives an ordinary user no stack with a switch, and a short wait is over before it can
+//! be looked at. Waits of about the same length are about as likely to be seen, so one that was
+//! missed takes the stack of the last one of its class that was not.
+
+use crate::sight::Sight;
+
+/// A class spans a factor of four in length.
+const CLASSES: usize = 32;
+/// For being preempted, which has the stack of the thread's last sample.
+const PREEMPTED: usize = CLASSES;
+/// Waits are kept until their class has a stack, but not without end.
+const MOST_MISSED: usize = 2048;
+/// After that, they may take the stack of a class this far from theirs.
+const FURTHEST_CLASS: usize = 2;
+
+/// A wait's start and end.
+type Span = (u64, u64);
+/// Takes each wait, with what was seen of it or of one like it. For one that nothing is known about,
+/// the error says whether the thread was preempted.
+pub type Report<'a> = &'a mut dyn FnMut(Span, Result<&Sight, bool>);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    Asleep,
+    Preempted,
+    /// The thread has not switched since tracing began, so it may have been running all along.
+    Unknown,
+}
+
+#[derive(Default)]
+pub struct Waits {
+    /// The start and the cause of the present one.
+    open: Option<(u64, Cause)>,
+    /// The last look, with when it was made.
+    seen: Option<(Span, Sight)>,
+    /// By class. Most threads have few.
+    examples: Vec<(usize, Sight)>,
+    missed: Vec<(usize, Span)>,
+}
+
+impl Waits {
+    pub fn begin(&mut self, time: u64, cause: Cause) {
+        self.open = Some((time, cause));
+        self.seen.take_if(|((_, until), _)| *until < time);
+    }
+
+    /// Some of the thread's switches may have been lost. What is known so far is dropped, unless
+    /// it is a wait that has been seen, which is likely a long one.
+    pub fn doubt(&mut self, time: u64) {
+        if self.seen.is_none() {
+            self.open = Some((time, Cause::Unknown));
+        }
+    }
+
+    pub fn needs_a_look(&self) -> bool {
+        self.seen.is_none()
+            && self
+                .open
+                .is_some_and(|(_, cause)| cause != Cause::Preempted)
+    }
+
+    pub fn saw(&mut self, when: Span, sight: Sight) {
+        self.seen = Some((when, sight));
+    }
+
+    /// What the thread waits for now, if that was seen before `time`.
+    pub fn sight_at(&self, time: u64) -> Option<&Sight> {
+        let ((_, seen), sight) = self.seen.as_ref()?;
+        (*seen <= time).then_some(sight)
+    }
+
+    pub fn ran_at(&mut self, sight: Sight, report: Report<'_>) {
+        self.open.take_if(|(_, cause)| *cause == Cause::Unknown);
+        self.learn(PREEMPTED, sight, report);
+    }
+
+    pub fn end(&mut self, time: u64, report: Report<'_>) {
+        let Some((since, cause)) = self.open.take().filter(|&(since, _)| since < time) else {
+            return;
+        };
+        let (span, class) = match cause {
+            Cause::Preempted => ((since, time), PREEMPTED),
+            _ => ((since, time), (time - since).ilog2() as usize / 2),
+        };
+        // A later look saw a wait whose start has yet to be read.
+        let is_of_this = |((start, _), _): &mut (Span, _)| *start <= time && class != PREEMPTED;
+        if let Some((_, sight)) = self.seen.take_if(is_of_this) {
+            self.learn(class, sight, report);
+        }
+        match self.example(class, 0) {
+            Some(sight) => report(span, Ok(sight)),
+            None => self.missed.push((class, span)),
+        }
+        if self.missed.len() >= MOST_MISSED {
+            self.give_up(report);
+        }
+    }
+
+    /// Reports all that is left, as the thread or the tracing ends.
+    pub fn finish(&mut self, time: u64, report: Report<'_>) {
+        self.open
+            .take_if(|(_, cause)| *cause == Cause::Unknown && self.seen.is_none());
+        self.end(time, report);
+        self.give_up(report);
+    }
+
+    fn example(&self, class: usize, distance: usize) -> Option<&Sight> {
+        let near = self
+            .examples
+            .iter()
+            .map(|(own, sight)| (own.abs_diff(class), sight));
+        let nearest = near.min_by_key(|&(own, _)| own);
+        nearest
+            .filter(|&(own, _)| own <= distance)
+            .map(|(_, sight)| sight)
+    }
+
+    fn learn(&mut self, class: usize, sight: Sight, report: Report<'_>) {
+        for (_, span) in self.missed.extract_if(.., |(own, _)| *own == class) {
+            report(span, Ok(&sight));
+        }
+        self.examples.retain(|(own, _)| *own != class);
+        self.examples.push((class, sight));
+    }
+
+    fn give_up(&mut self, report: Report<'_>) {
+        /// From about a millisecond on, a wait is missed only by chance, and says nothing of others.
+        const FIRST_LONG: usize = 10;
+        for (class, span) in std::mem::take(&mut self.missed) {
+            let distance = if class < FIRST_LONG {
+                FURTHEST_CLASS
+            } else {
+                0
+            };
+            report(
+                span,
+                self.example(class, distance).ok_or(class == PREEMPTED),
+            );
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Short and long waits take turns, and only some of each are seen.
+    #[test]
+    fn a_missed_wait_goes_to_a_stack_whose_waits_are_as_long() {
+        let (mut waits, mut totals, mut time) = (Waits::default(), [0; 2], 1);
+        let mut report = |(since, until): Span, sight: Result<&Sight, bool>| {
+            totals[sight.unwrap().state as usize] += until - since;
+        };
+        for turn in 0..1000 {
+            let state = turn % 2;
+            waits.begin(time, Cause::Asleep);
+            if turn % 37 == 36 {
+                let sight = Sight {
+                    state,
+                    ..Sight::default()
+                };
+                waits.saw((time + 10, time + 20), sight);
+            }
+            time += [50_000, 900_000][state as usize];
+            waits.end(time, &mut report);
+            time += 1000;
+        }
+        waits.finish(time, &mut report);
+        assert_eq!(totals, [500 * 50_000, 500 * 900_000]);
+    }
+}

@@ -1,0 +1,297 @@
+//! The last source of samples and waits: a look at each thread, many times a second.
+//!
+//! /proc gives each thread's CPU time, and where it sleeps. Only a thread that is running is
+//! stopped, with ptrace, and its stack stands for the CPU time that it has used since its last one.
+//! A thread that is found asleep counts as asleep since the look before.
+
+use std::io;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use crate::access;
+use crate::procfs::{self, Blocked, Stat, Thread, Usage};
+use crate::ptrace::{Paused, Pauser};
+use crate::script::Probes;
+use crate::sight::{Futex, Lookout, Sight};
+use crate::source::{Request, Source, cannot_see};
+use crate::stack::Stack;
+use crate::target::Census;
+
+/// Nanoseconds between looks, unless samples set the pace.
+const PERIOD: u64 = 10_000_000;
+/// How many short waits one sighting may stand for.
+const MOST_PIECES: u64 = 1000;
+
+struct Wait {
+    place: Blocked,
+    sight: Sight,
+    span: (u64, u64),
+    /// How many waits, of the length that the thread's had lately, fit in the span.
+    pieces: u64,
+}
+
+#[derive(Default)]
+struct Watched {
+    thread: Thread,
+    usage: Usage,
+    cpu: u32,
+    /// Nanoseconds on a CPU, and in a queue for one, that no stack has been given for yet.
+    running: u64,
+    queued: u64,
+    wait: Option<Wait>,
+}
+
+struct Polling {
+    request: Request,
+    census: Census,
+    newest_id: Option<u32>,
+    threads: HashMap<u32, Watched>,
+    /// By process.
+    layouts: HashMap<u32, [u64; 3]>,
+    lookout: Lookout,
+    pauser: Option<Pauser>,
+    /// The locks that threads were found waiting for in this round.
+    held: Vec<Futex>,
+}
+
+pub fn open(request: &Request) -> Result<Box<dyn Source>, String> {
+    let mut source = Polling {
+        request: request.clone(),
+        census: Census::new(&request.target),
+        newest_id: None,
+        threads: HashMap::default(),
+        layouts: HashMap::default(),
+        lookout: Lookout::new(request, false),
+        pauser: access::ptrace().ok().and_then(|()| Pauser::new().ok()),
+        held: Vec::new(),
+    };
+    source.find_threads(Usage::read);
+    if request.target.is_named() {
+        source
+            .threads
+            .keys()
+            .try_for_each(|&tid| access::memory_of(tid))?;
+    }
+    if source.pauser.is_none() && !request.watches_sleep() {
+        let reasons = [access::perf_events().err(), access::ptrace().err()];
+        return Err(Vec::from_iter(reasons.into_iter().flatten()).join(", and "));
+    }
+    Ok(Box::new(source))
+}
+
+impl Polling {
+    /// `usage` gives what a new thread has used that does not count.
+    fn find_threads(&mut self, usage: fn(u32) -> Option<Usage>) {
+        let newest_id = procfs::newest_id();
+        if std::mem::replace(&mut self.newest_id, newest_id) == newest_id && newest_id.is_some() {
+            return;
+        }
+        for (pid, tid) in self.census.threads() {
+            self.threads.entry(tid).or_insert_with(|| Watched {
+                thread: Thread::read(pid, tid),
+                usage: usage(tid).unwrap_or_default(),
+                ..Watched::default()
+            });
+        }
+    }
+
+    /// Accounts for one thread's `span`, and says whether it should be stopped for its stack.
+    /// `None` if it has exited.
+    fn look(&mut self, watched: &mut Watched, span: (u64, u64), probes: &Probes) -> Option<bool> {
+        let Thread { pid, tid, .. } = watched.thread;
+        let usage = Usage::read(tid)?;
+        let before = std::mem::replace(&mut watched.usage, usage);
+        if let Some(wait) = &mut watched.wait
+            && usage == before
+            && (usage.turns > 0 || Blocked::read(tid) == Some(wait.place))
+        {
+            (wait.span.1, wait.pieces) = (span.1, 1);
+            self.held.extend(wait.sight.futex);
+            return Some(false);
+        }
+        self.end_wait(watched, probes);
+        let stat = Stat::read(tid).filter(|stat| !stat.has_exited())?;
+        if self.request.target.command() == Some(pid) && tid == pid && !stat.has_called_exec {
+            return Some(false);
+        }
+        if *self.layouts.entry(pid).or_insert(stat.layout) != stat.layout {
+            self.layouts.insert(pid, stat.layout);
+            self.request.processes.note_exec(pid);
+            watched.thread = Thread::read(pid, tid);
+        }
+        (watched.thread.name, watched.cpu) = (stat.name, stat.cpu);
+        let running = usage.running.saturating_sub(before.running);
+        let queued = usage.queued.saturating_sub(before.queued);
+        watched.running += running;
+        watched.queued += queued;
+
+        if stat.state == 'R' {
+            let is_due = self.request.period.is_some_and(|p| watched.running >= p);
+            return Some(is_due || (self.request.waits && watched.queued >= PERIOD));
+        } else if self.request.watches_sleep() {
+            let asleep = (span.1 - span.0).saturating_sub(running + queued);
+            let turns = usage.turns.saturating_sub(before.turns);
+            watched.wait = Blocked::read(tid).and_then(|place| {
+                Some(Wait {
+                    sight: self.lookout.look(&watched.thread, &place)?,
+                    pieces: (turns * (span.1 - span.0) / asleep.max(1)).clamp(1, turns.max(1) * 8),
+                    place,
+                    span,
+                })
+            });
+            self.held
+                .extend(watched.wait.as_ref().and_then(|wait| wait.sight.futex));
+        }
+        Some(false)
+    }
+
+    fn pause(&mut self, pid: u32, tid: u32, probes: &Probes) {
+        let Some(pauser) = &mut self.pauser else {
+            return;
+        };
+        if pauser.request(pid, tid).is_err() && Stat::read(tid).is_some_and(|s| !s.has_exited()) {
+            probes.count_loss("Stacks not taken because ptrace could not attach", 1);
+        }
+        // It should not have to stand still for the rest of the round.
+        self.collect(0, probes);
+    }
+
+    fn end_wait(&self, watched: &mut Watched, probes: &Probes) {
+        let Some(wait) = watched.wait.take() else {
+            return;
+        };
+        let ((since, until), pieces) = (wait.span, wait.pieces.min(MOST_PIECES));
+        let border = |piece| since + (until - since) * piece / pieces;
+        for piece in 0..pieces {
+            let span = (border(piece), border(piece + 1));
+            (self.lookout).report(probes, &watched.thread, span, &wait.sight);
+        }
+    }
+
+    fn collect(&mut self, deadline: u64, probes: &Probes) {
+        let Some(mut pauser) = self.pauser.take() else {
+            return;
+        };
+        pauser.collect(deadline, |paused| self.take_stack(paused, probes));
+        self.pauser = Some(pauser);
+    }
+
+    fn take_stack(&mut self, paused: &Paused, probes: &Probes) {
+        let (stack, now) = (self.lookout.taker.stack(&paused.position), crate::now());
+        let (pid, tid) = (paused.position.pid, paused.position.tid);
+        for &futex in self.held.iter().filter(|futex| futex.holder == Some(tid)) {
+            self.lookout.note_holder(pid, futex, &stack);
+        }
+        let Some(watched) = self.threads.get_mut(&tid) else {
+            return;
+        };
+        let place = if paused.is_in_kernel { "[kernel]" } else { "" };
+        for _ in 0..watched.take_samples(self.request.period) {
+            probes.sample(&watched.thread, now, watched.cpu, &stack, place);
+        }
+        watched.report_queueing(stack, probes);
+    }
+
+    fn finish(&self, mut watched: Watched, probes: &Probes) {
+        self.end_wait(&mut watched, probes);
+        let count = watched.take_samples(self.request.period);
+        probes.unsampled(&watched.thread, count, "[unsampled]");
+        watched.report_queueing(Stack::default(), probes);
+    }
+
+    fn round(&mut self, span: (u64, u64), probes: &Probes) {
+        self.find_threads(|_| None);
+        self.held.clear();
+        for tid in Vec::from_iter(self.threads.keys().copied()) {
+            let Some(mut watched) = self.threads.remove(&tid) else {
+                continue;
+            };
+            match self.look(&mut watched, span, probes) {
+                Some(wants_stack) => {
+                    let pid = watched.thread.pid;
+                    self.threads.insert(tid, watched);
+                    if wants_stack {
+                        self.pause(pid, tid, probes);
+                    }
+                }
+                None => {
+                    self.layouts.remove(&tid);
+                    self.finish(watched, probes);
+                }
+            }
+        }
+        let mut holders = Vec::from_iter(self.held.iter().filter_map(|futex| futex.holder));
+        holders.sort_unstable();
+        holders.dedup();
+        for tid in holders {
+            if let Some(Watched { thread, .. }) = self.threads.get(&tid)
+                && Stat::read(tid).is_some_and(|stat| stat.state == 'R')
+            {
+                self.pause(thread.pid, tid, probes);
+            }
+        }
+    }
+}
+
+impl Watched {
+    fn take_samples(&mut self, period: Option<u64>) -> u64 {
+        let Some(period) = period else { return 0 };
+        let count = self.running / period;
+        self.running %= period;
+        count
+    }
+
+    fn report_queueing(&mut self, stack: Stack, probes: &Probes) {
+        let (queued, now) = (std::mem::take(&mut self.queued), crate::now());
+        if queued > 0 {
+            probes.wait(&self.thread, (now - queued, now), &Sight::preempted(stack));
+        }
+    }
+}
+
+impl Source for Polling {
+    fn name(&self) -> &'static str {
+        match self.pauser {
+            Some(_) => "ptrace and /proc",
+            None => "/proc",
+        }
+    }
+
+    fn limits(&self) -> String {
+        let request = &self.request;
+        cannot_see([
+            (!request.target.is_named(), "other users' processes"),
+            (!request.locks, "kernel stacks"),
+            (self.pauser.is_none(), "the stacks of running threads"),
+            (true, "threads that start and end between two looks"),
+            (
+                request.watches_sleep(),
+                "single short waits, which are estimated",
+            ),
+            (request.locks, "holders other than those of glibc's mutexes"),
+        ])
+    }
+
+    fn run(&mut self, probes: &Probes) -> io::Result<()> {
+        let period = self.request.period.unwrap_or(PERIOD).min(2 * PERIOD);
+        let (mut last, mut next) = (crate::now(), 0u64);
+        loop {
+            probes.sleep(Duration::from_nanos(next.saturating_sub(crate::now())), &[]);
+            let (is_last, start) = (probes.is_stopping(), crate::now());
+            self.round((std::mem::replace(&mut last, start), start), probes);
+            // Looks at a fixed rate could fall in step with the program. With very many threads
+            // they become rarer, so as not to take a whole CPU.
+            let pause = period / 2 + fastrand::u64(..period);
+            next = start + pause.max(4 * (crate::now() - start).min(10 * period));
+            self.collect(next, probes);
+            if is_last {
+                break;
+            }
+        }
+        for (_, watched) in std::mem::take(&mut self.threads) {
+            self.finish(watched, probes);
+        }
+        Ok(())
+    }
+}

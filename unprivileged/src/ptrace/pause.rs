@@ -1,0 +1,88 @@
+//! Stopping threads for just as long as it takes to unwind them. Between pauses they are not
+//! traced, so their signals do not pass through sonde, and a debugger can attach.
+
+use std::io;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::alarm::Alarm;
+use super::calls::{self, Stop, Tracee};
+use super::restart;
+use crate::stack::Position;
+
+/// How often a wait for a slow thread looks at the clock.
+const TICK: Duration = Duration::from_millis(2);
+
+pub struct Paused {
+    pub position: Position<'static>,
+    /// It was in a system call.
+    pub is_in_kernel: bool,
+}
+
+pub struct Pauser {
+    alarm: Alarm,
+    /// The process of each thread that has yet to stop. One in an uninterruptible sleep may take
+    /// any time, and cannot be let go before.
+    pending: HashMap<u32, u32>,
+}
+
+impl Pauser {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            alarm: Alarm::new()?,
+            pending: HashMap::default(),
+        })
+    }
+
+    pub fn request(&mut self, pid: u32, tid: u32) -> io::Result<()> {
+        if !self.pending.contains_key(&tid) {
+            Tracee(tid).seize(0)?;
+            self.pending.insert(tid, pid);
+        }
+        Ok(())
+    }
+
+    /// Visits and lets go each thread that stops before `deadline`, on the monotonic clock.
+    pub fn collect(&mut self, deadline: u64, mut visit: impl FnMut(&Paused)) {
+        if self.pending.is_empty() {
+            return;
+        }
+        self.alarm.ring_every(TICK);
+        while !self.pending.is_empty() {
+            match calls::next_stop() {
+                Ok(Some((tracee, stop))) => self.handle(tracee, stop, &mut visit),
+                Ok(None) if crate::now() < deadline => {}
+                Ok(None) => break,
+                // A thread that calls exec takes its leader's id, and its own is never reported.
+                Err(_) => self.pending.clear(),
+            }
+        }
+        self.alarm.ring_every(Duration::ZERO);
+    }
+
+    fn handle(&mut self, tracee: Tracee, stop: Stop, visit: &mut impl FnMut(&Paused)) {
+        let pid = self.pending.remove(&tracee.0);
+        let signal = match stop {
+            Stop::Gone(_) => return tracee.release(),
+            Stop::Signal(signal) => signal,
+            _ => 0,
+        };
+        if let Some((pid, registers)) = pid.zip(tracee.registers()) {
+            if stop != Stop::Suspended {
+                restart::repair(tracee, &registers, 0);
+            }
+            visit(&Paused {
+                position: Position {
+                    thread_pointer: Some(registers.thread_pointer()),
+                    ..Position::now(pid, tracee.0, registers.for_unwinding())
+                },
+                is_in_kernel: registers.call().is_some(),
+            });
+        }
+        // A thread that is killed while stopped cannot be detached, and must still be released.
+        if !tracee.detach(signal) {
+            self.pending.insert(tracee.0, pid.unwrap_or(tracee.0));
+        }
+    }
+}
