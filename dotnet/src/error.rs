@@ -33,7 +33,7 @@ pub enum Error {
 
 impl Error {
     /// For `map_err`. `action` follows the word "cannot".
-    pub(crate) fn io<E: Into<io::Error>>(action: impl Into<String>) -> impl FnOnce(E) -> Self {
+    pub fn io<E: Into<io::Error>>(action: impl Into<String>) -> impl FnOnce(E) -> Self {
         |error| Self::Io {
             action: action.into(),
             error: error.into(),

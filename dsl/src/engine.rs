@@ -100,6 +100,9 @@ pub trait Engine {
     /// The next event, if there is one now. Each thread's events come in the order it sent them.
     fn next_event(&mut self) -> Option<(EventId, Record<'_>)>;
 
+    /// Makes every event that has been sent so far available to [`Engine::next_event`].
+    fn catch_up(&mut self) {}
+
     /// One row for each key, in any order.
     fn read_map(&mut self, map: MapId, after: AfterRead) -> Result<Vec<Row>>;
 

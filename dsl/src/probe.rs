@@ -65,6 +65,11 @@ impl ProbeKind {
         matches!(self, Begin | End | Signal | Test | Bench | Iterator)
     }
 
+    /// Whether the tracer can fire such a probe with no help from the kernel.
+    pub fn needs_no_kernel(self) -> bool {
+        self == Self::Interval || (self.is_fired_by_tracer() && self != Self::Iterator)
+    }
+
     pub fn is_in_user_code(self) -> bool {
         matches!(self, Self::Uprobe | Self::Uretprobe | Self::Usdt)
     }
@@ -134,6 +139,8 @@ pub struct DotnetEvents {
 impl DotnetEvents {
     /// What `args` has at every event, besides the event's own fields.
     pub const ACTIVITY_FIELDS: [&str; 2] = ["ActivityID", "RelatedActivityID"];
+    /// What a sample has too: the nanoseconds that its thread ran and waited since the last one.
+    pub const SAMPLE_FIELDS: [&str; 2] = ["RunningNs", "WaitingNs"];
 
     pub fn has_wildcard(&self) -> bool {
         self.provider.contains('*') || self.event.contains('*')

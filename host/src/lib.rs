@@ -13,7 +13,7 @@ mod providers;
 mod sources;
 pub mod syscalls;
 mod user;
-mod wildcard;
+pub mod wildcard;
 
 use std::cell::{OnceCell, RefCell};
 use std::path::{Path, PathBuf};
@@ -27,6 +27,8 @@ use sonde_dsl::types::{Enum, Forward, Type};
 use sonde_stacks::kallsyms::Kallsyms;
 
 pub use crate::btf::layouts as kernel_types;
+pub use crate::providers::dotnet::short_name as dotnet_provider_name;
+pub use crate::providers::kind_of;
 
 use crate::btf::KernelTypes;
 use crate::kernel::functions::Traceable;
@@ -48,6 +50,8 @@ pub struct Settings {
     pub debug_directories: Vec<PathBuf>,
     /// `--traceable-functions`: a list to use in place of the kernel's.
     pub traceable_functions: Option<PathBuf>,
+    /// `--replay`: the trace that `dotnet` probes read, in place of a process.
+    pub replay: Option<PathBuf>,
 }
 
 /// This machine, as a [`Host`]. It reads nothing until it is asked.

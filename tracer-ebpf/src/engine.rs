@@ -179,6 +179,10 @@ impl Engine for KernelEngine {
         self.events.next_event(&mut self.stacks)
     }
 
+    fn catch_up(&mut self) {
+        self.events.catch_up();
+    }
+
     fn read_map(&mut self, map: MapId, after: AfterRead) -> Result<Vec<Row>> {
         self.events.catch_up();
         self.maps.read(map, after, &mut self.stacks)

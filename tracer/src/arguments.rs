@@ -66,6 +66,9 @@ pub struct Arguments {
     /// Run this command, and trace until it exits
     #[arg(short = 'c', long = "cmd", value_name = "COMMAND")]
     command: Option<String>,
+    /// Run the dotnet probes on this nettrace file
+    #[arg(long, value_name = "FILE")]
+    pub replay: Option<PathBuf>,
 
     /// Write the script's output to this file
     #[arg(short, long, value_name = "FILE")]
@@ -184,6 +187,10 @@ impl Arguments {
         ensure!(
             self.pid.is_none() || self.command.is_none(),
             "USAGE: Cannot use both -c and -p."
+        );
+        ensure!(
+            self.replay.is_none() || (self.pid.is_none() && self.command.is_none()),
+            "USAGE: Cannot use --replay with -c or -p."
         );
         ensure!(
             self.warnings == 0 || !self.no_warnings,

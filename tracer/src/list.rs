@@ -15,6 +15,10 @@ pub fn matching(query: &str, settings: &Settings) -> Result<u8> {
              Treating '{query}' as a search pattern."
         ));
     }
+    let query = match settings.host.replay {
+        Some(_) if query.is_empty() => "dotnet",
+        _ => query,
+    };
     let machine = settings.machine(&Target::open(settings)?);
     print(&[query.into()], &machine, settings.log)
 }

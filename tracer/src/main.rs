@@ -4,6 +4,7 @@ mod arguments;
 mod directory;
 mod doctor;
 mod dotnet;
+mod dotnet_names;
 mod info;
 mod limits;
 mod list;

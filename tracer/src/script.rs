@@ -129,10 +129,12 @@ fn settings(arguments: &Arguments) -> Result<Settings> {
             include_directories: arguments.include_directories.clone(),
             debug_directories: arguments.debug_directories(),
             traceable_functions: arguments.traceable_functions.clone(),
+            replay: arguments.replay.clone(),
             ..Default::default()
         },
         goal,
         pid: arguments.pid()?,
+        other_pids: Vec::new(),
         command: arguments.command_words(),
         script_picks_processes: false,
         unprivileged: None,

@@ -50,6 +50,12 @@ impl<W> Evaluator<W> {
         &self.program
     }
 
+    /// Whether [`Engine::next_event`] has one.
+    #[inline]
+    pub fn has_events(&self) -> bool {
+        !self.state.events.is_empty()
+    }
+
     /// Runs a probe of any kind for one event, and gives what it returned.
     pub fn run(&mut self, probe: ProbeId, event: &mut impl World) -> u64 {
         self.state.run(&self.program, probe, event)

@@ -27,6 +27,11 @@ impl Events {
         self.bytes[start - 8..start].copy_from_slice(&length.to_ne_bytes());
     }
 
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.taken == self.bytes.len()
+    }
+
     pub fn pop(&mut self) -> Option<(EventId, Record<'_>)> {
         let mut rest = Record(&self.bytes[self.taken..]);
         if rest.0.is_empty() {

@@ -1,6 +1,7 @@
 //! The probe types. Each is one [`Provider`], defined in the file of its family.
 
 mod counter;
+pub mod dotnet;
 mod fentry;
 mod iterator;
 mod kprobe;
@@ -22,6 +23,7 @@ use crate::wildcard;
 const ALL: &[&Provider] = &[
     &tracer::BEGIN,
     &tracer::BENCH,
+    &dotnet::DOTNET,
     &tracer::END,
     &fentry::FENTRY,
     &fentry::FEXIT,
@@ -157,6 +159,11 @@ impl Request<'_> {
             .map(|name| self.listed(format!("{name}:"), || None))
             .collect())
     }
+}
+
+/// The kind of probe that a name asks for, unless that has a wildcard or is unknown.
+pub fn kind_of(text: &str) -> Option<ProbeKind> {
+    Some(Provider::named(&Name::parse(text).provider).ok()?.kind)
 }
 
 /// The points that a script's probe name stands for.

@@ -57,6 +57,11 @@ fn origin(clock: libc::clockid_t) -> Duration {
 }
 
 impl Calendar {
+    /// For clocks that read zero at this time since the epoch, rather than this machine's.
+    pub fn set_origin(&mut self, origin: Duration) {
+        self.origins = [Some(origin); 2];
+    }
+
     /// The time since the epoch at which `clock` read `nanoseconds`.
     pub fn wall_time(&mut self, clock: Clock, nanoseconds: u64) -> Duration {
         let (slot, id) = match clock {

@@ -106,6 +106,11 @@ impl<'a> Values<'a> {
         }
     }
 
+    /// For a recording, whose clocks read zero at this time since the epoch.
+    pub fn set_clock_origin(&mut self, origin: Duration) {
+        self.calendar.set_origin(origin);
+    }
+
     /// The string that an interned word stands for.
     pub fn constant(&self, word: u64) -> &'a [u8] {
         let constant = self.program.constants.get(word as usize);

@@ -66,7 +66,10 @@ pub fn unpreempted<T>(work: impl FnOnce() -> T) -> T {
     let policy = unsafe { libc::sched_getscheduler(0) };
     // SAFETY: the reference outlives the call.
     let set = |policy, priority| unsafe { libc::sched_setscheduler(0, policy, priority) == 0 };
-    let is_ordinary = matches!(policy, libc::SCHED_OTHER | libc::SCHED_BATCH | libc::SCHED_IDLE);
+    let is_ordinary = matches!(
+        policy,
+        libc::SCHED_OTHER | libc::SCHED_BATCH | libc::SCHED_IDLE
+    );
     let is_raised = is_ordinary && set(libc::SCHED_FIFO, &URGENT);
     let result = work();
     if is_raised {

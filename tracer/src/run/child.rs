@@ -5,7 +5,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CString, OsString, c_char};
+use std::ffi::{CString, OsStr, OsString, c_char};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -38,6 +38,11 @@ pub struct Child {
 
 impl Child {
     pub fn fork(words: &[OsString], log: Log) -> Result<Self> {
+        Self::fork_with(words, &[], log)
+    }
+
+    /// With these variables added to its environment.
+    pub fn fork_with(words: &[OsString], variables: &[(&str, &OsStr)], log: Log) -> Result<Self> {
         let name = Path::new(words.first().context("Empty command")?);
         let Some(program) = find_program(name) else {
             bail!(
@@ -48,9 +53,11 @@ impl Child {
         let path = CString::new(program.as_os_str().as_bytes())?;
         let words = words.iter().map(|word| CString::new(word.as_bytes()));
         let words = words.collect::<Result<Vec<_>, _>>()?;
-        let argv: Vec<_> = (words.iter().map(|word| word.as_ptr()))
-            .chain([std::ptr::null()])
-            .collect();
+        let environment = environment_with(variables)?;
+        let [argv, envp] = [&words, &environment].map(|strings| {
+            let pointers = strings.iter().map(|string| string.as_ptr());
+            Vec::from_iter(pointers.chain([std::ptr::null()]))
+        });
         let (leash, collar) = UnixStream::pair()?;
 
         // SAFETY: the child makes only async-signal-safe calls before it executes or exits.
@@ -60,7 +67,7 @@ impl Child {
         };
         let Some(pid) = pid else {
             drop(leash);
-            wait_then_execute(collar, &path, &argv);
+            wait_then_execute(collar, &path, &argv, &envp);
         };
         Ok(Self {
             pid,
@@ -128,6 +135,18 @@ impl Drop for Child {
     }
 }
 
+fn environment_with(variables: &[(&str, &OsStr)]) -> Result<Vec<CString>> {
+    let is_kept = |(name, _): &(OsString, _)| variables.iter().all(|(own, _)| name != own);
+    let added = (variables.iter()).map(|&(name, value)| (name.into(), value.into()));
+    let all = std::env::vars_os().filter(is_kept).chain(added);
+    all.map(|(name, value)| {
+        Ok(CString::new(
+            [name.as_bytes(), value.as_bytes()].join(&b'='),
+        )?)
+    })
+    .collect()
+}
+
 fn find_program(name: &Path) -> Option<PathBuf> {
     let is_program = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
     if name.as_os_str().as_bytes().contains(&b'/') {
@@ -146,11 +165,16 @@ pub fn prepare_to_execute() {
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
 }
 
-fn wait_then_execute(mut collar: UnixStream, path: &CString, argv: &[*const c_char]) -> ! {
+fn wait_then_execute(
+    mut collar: UnixStream,
+    path: &CString,
+    argv: &[*const c_char],
+    envp: &[*const c_char],
+) -> ! {
     prepare_to_execute();
     if collar.read_exact(&mut [0]).is_ok() {
-        // SAFETY: `path` and each of `argv` are terminated strings, and `argv` ends with null.
-        unsafe { libc::execv(path.as_ptr(), argv.as_ptr()) };
+        // SAFETY: `path` and the items of the lists are terminated strings, and null ends each list.
+        unsafe { libc::execve(path.as_ptr(), argv.as_ptr(), envp.as_ptr()) };
         let errno = io::Error::last_os_error().raw_os_error().unwrap_or(0);
         let _ = collar.write_all(&errno.to_ne_bytes());
     }

@@ -105,6 +105,9 @@ impl Session<'_> {
     }
 
     pub(super) fn report_new_faults(&mut self) {
+        for warning in self.engine.take_warnings() {
+            self.diagnose(&super::explain(warning, Severity::Warning, self.program));
+        }
         let faults = self.engine.faults();
         let dropped = faults
             .iter()

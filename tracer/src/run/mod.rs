@@ -4,6 +4,7 @@ mod actions;
 mod checks;
 mod child;
 mod destination;
+mod engines;
 mod external;
 mod faults;
 mod filter;
@@ -15,13 +16,13 @@ mod target;
 
 use anyhow::Result;
 use sonde_dsl::diagnostic::{Diagnostic, Severity};
-use sonde_dsl::engine::{Engine, EngineError};
+use sonde_dsl::engine::EngineError;
 use sonde_dsl::ir::Program;
 use sonde_dsl::source::{Source, Sources};
 use sonde_dsl::{Compilation, NamedOption};
-use sonde_ebpf::Compiled;
 use sonde_report::script::{Output, Printer, Values};
-use sonde_unprivileged::{Selection, StandIn, Unprivileged};
+use sonde_unprivileged::StandIn;
+use sonde_user::dotnet::Origin;
 
 pub use self::destination::{open, print, status_after, write_file};
 use self::session::Session;
@@ -29,9 +30,9 @@ pub use self::session::probes_of;
 pub use self::settings::{Buffering, Goal, PrintEverything, Settings, Sink};
 pub use self::target::Target;
 use crate::directory::Directory;
+use crate::dotnet_names::WithDotnet;
 use crate::log::Log;
 use crate::names::MachineSymbols;
-use crate::{limits, privileges};
 
 /// bpftrace's status when a script is refused.
 const SCRIPT_FAILED: u8 = 1;
@@ -41,10 +42,7 @@ const ENGINE_FAILED: u8 = 255;
 /// Returns the exit status. Faults of the script and of the engine are reported here, since
 /// they point into the script's text; any other failure is returned.
 pub fn run(script: Source, settings: &Settings, sink: &mut dyn Sink) -> Result<u8> {
-    if matches!(settings.goal, Goal::Trace | Goal::Attach) && settings.unprivileged.is_none() {
-        privileges::check()?;
-    }
-    let target = Target::open(settings)?;
+    let (target, origin) = engines::open_target(&script, settings)?;
     let Compilation {
         program, sources, ..
     } = compile(script, settings, &target);
@@ -67,7 +65,7 @@ pub fn run(script: Source, settings: &Settings, sink: &mut dyn Sink) -> Result<u
         }
     }
     sink.compiled(&program)?;
-    execute(&program, &sources, settings, target, sink).or_else(|error| {
+    execute(&program, &sources, settings, target, origin, sink).or_else(|error| {
         let diagnostic = explain(error.downcast()?, Severity::Error, &program);
         settings.log.diagnostic(&diagnostic, &sources);
         Ok(ENGINE_FAILED)
@@ -133,64 +131,16 @@ fn execute(
     sources: &Sources,
     settings: &Settings,
     target: Target,
+    origin: Option<Origin>,
     sink: &mut dyn Sink,
 ) -> Result<u8> {
     if settings.show_ir {
         print(&program.to_string())?;
     }
-    if let Some(mut threads) = settings.unprivileged.clone() {
-        if let Some(child) = target.child_pid() {
-            threads.selection = Selection::Command(child);
-        }
-        limits::raise_for_tracing();
-        let log = settings.log;
-        let tell = Box::new(move |line: &str| log.write(&format!("{line}\n")));
-        let mut engine = Unprivileged::new(program, threads, settings.processes.clone(), tell)?;
-        return drive(&mut engine, program, sources, settings, target, sink);
-    }
-    let options = sonde_ebpf::Options {
-        pid: settings.pid.filter(|_| !settings.script_picks_processes),
-        child: target
-            .child_pid()
-            .filter(|_| !settings.script_picks_processes),
-        verbose: settings.log.verbose || settings.show_verifier_log,
-        drained_maps: (0..)
-            .map(sonde_dsl::ir::MapId)
-            .zip(&program.maps)
-            .filter_map(|(id, map)| sink.drains(map).then_some(id))
-            .collect(),
-        processes: settings.processes.clone(),
-        targets: settings.pid.into_iter().chain(target.child_pid()).collect(),
+    let loaded = engines::load(program, sources, settings, &target, origin, sink)?;
+    let Some(mut loaded) = loaded else {
+        return Ok(0);
     };
-    let compiled = Compiled::new(program, sources, &options)?;
-    if settings.show_instructions {
-        print(&compiled.listing())?;
-    }
-    match &settings.goal {
-        Goal::Trace | Goal::Attach => {}
-        Goal::Compile => return Ok(0),
-        Goal::WriteObject(path) => return write_file(path, &compiled.to_elf()?).map(|()| 0),
-    }
-
-    limits::raise_for_tracing();
-    drive(
-        &mut compiled.load()?,
-        program,
-        sources,
-        settings,
-        target,
-        sink,
-    )
-}
-
-fn drive(
-    engine: &mut dyn Engine,
-    program: &Program,
-    sources: &Sources,
-    settings: &Settings,
-    target: Target,
-    sink: &mut dyn Sink,
-) -> Result<u8> {
     let output = Output::new(match &settings.output {
         None if settings.prints_to_stderr => destination::standard_error(),
         path => destination::open(path.as_deref())?,
@@ -199,9 +149,21 @@ fn drive(
     let log = settings.log;
     settings.processes.on_warning(move |text| log.warning(text));
     let symbols = MachineSymbols::new(settings.processes.clone(), &program.config, directories);
-    let mut names = Directory::new(symbols);
-    let printer = Printer::new(Values::new(program, &mut names), output, settings.format);
-    Session::new(sources, settings, engine, printer, target, sink)?.run()
+    let mut names = Directory::new(WithDotnet::new(loaded.dotnet, symbols));
+    let mut values = Values::new(program, &mut names);
+    if let Some(origin) = loaded.clock_origin {
+        values.set_clock_origin(std::time::Duration::from_nanos(origin));
+    }
+    let printer = Printer::new(values, output, settings.format);
+    Session::new(
+        sources,
+        settings,
+        &mut *loaded.engine,
+        printer,
+        target,
+        sink,
+    )?
+    .run()
 }
 
 fn explain(error: EngineError, severity: Severity, program: &Program) -> Diagnostic {

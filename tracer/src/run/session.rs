@@ -227,6 +227,7 @@ impl<'a> Session<'a> {
                 || self.printer.output.failure().is_some()
                 || is_due(deadline)
                 || self.target.has_exited()
+                || self.engine.is_finished()
             {
                 return Ok(());
             }

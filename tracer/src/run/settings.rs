@@ -25,6 +25,8 @@ pub struct Settings {
     pub goal: Goal,
     /// Trace this process, until it exits.
     pub pid: Option<u32>,
+    /// Without `pid`: the processes that `dotnet` probes trace.
+    pub other_pids: Vec<u32>,
     /// Start this program with these arguments, and trace until it exits.
     pub command: Option<Vec<OsString>>,
     /// The target only ends the run. Probes fire for every process, and the script filters.
