@@ -337,9 +337,16 @@ fn a_service_manager_is_notified() {
 #[test]
 fn missing_privileges_are_named() {
     let drop_all = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"];
-    script(HELLO)
-        .under(drop_all)
-        .fails("Missing CAP_BPF and CAP_PERFMON");
+    for needy in [
+        "t:sched:sched_switch /pid == 0/ { exit(); }",
+        "begin { print(curtask.pid); }",
+    ] {
+        script(needy)
+            .under(drop_all)
+            .fails("Missing CAP_BPF and CAP_PERFMON");
+    }
+    let timer = "interval:ms:1 { print(6 * 7); exit(); }";
+    script(timer).under(drop_all).run().has("42");
 }
 
 #[test]
