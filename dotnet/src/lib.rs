@@ -5,6 +5,7 @@
 //! runtime sends is assumed to be hostile.
 
 mod error;
+pub mod heap;
 pub mod ipc;
 pub mod manifest;
 pub mod methods;

@@ -1,12 +1,15 @@
 //! `sonde dotnet TOOL`: Microsoft's diagnostic tools, with their verbs and flags.
 
+mod gcdump;
 mod ps;
 mod response_files;
 mod target;
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
+use sonde_report::script::Calendar;
 
 use crate::log::Log;
 use crate::run;
@@ -19,11 +22,18 @@ pub struct Tool {
     main: fn(&[OsString]) -> Result<u8>,
 }
 
-const TOOLS: &[Tool] = &[Tool {
-    name: "ps",
-    summary: "List the .NET processes that can be traced",
-    main: ps::main,
-}];
+const TOOLS: &[Tool] = &[
+    Tool {
+        name: "ps",
+        summary: "List the .NET processes that can be traced",
+        main: ps::main,
+    },
+    Tool {
+        name: "gcdump",
+        summary: "Take and read snapshots of the managed heap",
+        main: gcdump::main,
+    },
+];
 
 impl Tool {
     fn named(name: &str) -> Option<&'static Self> {
@@ -50,6 +60,13 @@ pub fn main(words: &[OsString]) -> Result<u8> {
         None if matches!(&*name, "-h" | "--help" | "help") => run::print(&usage()),
         None => bail!("'{name}' is not a .NET tool. `sonde dotnet --help` lists them."),
     }
+}
+
+/// The local time, for the name of a new file.
+fn date_and_time() -> String {
+    let (mut text, now) = (Vec::new(), Duration::from_nanos(crate::report::now()));
+    Calendar::default().write(&mut text, b"%Y%m%d_%H%M%S", &[], now);
+    String::from_utf8_lossy(&text).into()
 }
 
 fn usage() -> String {

@@ -12,6 +12,7 @@ mod disk_tools;
 mod documentation;
 mod examples;
 mod function_tools;
+mod gcdump;
 mod harness_checks;
 mod kernel_probes;
 mod large_scripts;
