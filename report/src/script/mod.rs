@@ -24,6 +24,7 @@ pub use output::Output;
 pub use pcap::PcapWriter;
 pub use printer::{OutputFormat, Printer, Problem};
 pub use shell::ShellCommand;
+pub use time::Calendar;
 pub use value::{Notation, Values};
 
 #[cfg(test)]
