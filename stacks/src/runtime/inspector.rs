@@ -11,6 +11,7 @@ use crate::process::Processes;
 use crate::symbols::Language;
 use crate::trace::Location;
 use crate::unwind::Memory;
+use crate::unwind::ahead::follows_call;
 
 const PAGE: u64 = 4096;
 const USER_END: u64 = 1 << 47;
@@ -53,9 +54,10 @@ impl Inspector {
         address.and_then(|address| self.u8(address)).is_some()
     }
 
-    pub fn is_code(&self, address: u64) -> bool {
-        let mut tracker = self.processes.tracker();
-        tracker.code(self.target.space, address).is_some()
+    /// Whether a word may be a return address.
+    pub fn is_return(&self, word: u64) -> bool {
+        follows_call(self.memory(), word)
+            && (self.processes.tracker().code(self.target.space, word)).is_some()
     }
 
     pub fn array<const N: usize>(&self, address: u64) -> Option<[u8; N]> {

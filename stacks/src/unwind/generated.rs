@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
-use super::ahead::{Exit, follows_call};
+use super::ahead::Exit;
 use super::arch::STACK_POINTER;
 use super::rule::Rule;
 use crate::module::Module;
@@ -84,7 +84,7 @@ impl Activation<'_> {
     pub fn try_exit(&mut self, process: &Inspector, exit: Exit) -> Option<Rule> {
         let sp = self.thread.link(STACK_POINTER)?;
         let word = (self.thread).peek(sp.wrapping_add_signed(exit.return_address))?;
-        (follows_call(process.memory(), word) && process.is_code(word)).then(|| exit.rule())?
+        process.is_return(word).then(|| exit.rule())?
     }
 }
 

@@ -3,6 +3,8 @@
 use super::rule::{Address, Rule, Saved};
 
 /// DWARF's numbers. The return address is a register of its own, after the general ones.
+pub const ACCUMULATOR: usize = 0;
+pub const FIRST_ARGUMENT: usize = 5;
 pub const FRAME_POINTER: usize = 6;
 pub const STACK_POINTER: usize = 7;
 /// r13. HotSpot's interpreter also passes its caller's stack pointer in it.

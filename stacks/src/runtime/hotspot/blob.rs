@@ -10,6 +10,7 @@ const MOST_HEAPS: u64 = 8;
 /// The segment map leads back to a block's start in hops of up to 254.
 const MOST_HOPS: usize = 4096;
 const FREE: u64 = 0xff;
+const LONGEST_PROLOGUE: u64 = 192;
 const DEEPEST_INLINING: usize = 256;
 
 pub struct Heap {
@@ -89,11 +90,27 @@ impl<'a> Blob<'a> {
         self.name == "nmethod" || self.name == "native nmethod"
     }
 
-    /// The first address at which the frame has its full size.
+    /// Where the frame is complete, if that is recorded.
     pub fn prologue_end(&self) -> Option<u64> {
         // It has 16 bits in later versions, and is small or -1 in all.
         let offset = (self.process).u16(self.address + self.layout.blob.frame_complete)?;
         (offset < 0x8000).then_some(self.code + offset)
+    }
+
+    /// The first address at which the frame has its full size. The rest of a prologue may make calls.
+    pub fn frame_sized_at(&self) -> Option<u64> {
+        let end = self.prologue_end();
+        let length = end.map_or(LONGEST_PROLOGUE, |end| end - self.code);
+        let code = (self.is_method()).then(|| self.process.some_bytes(self.code, length));
+        let code = code.flatten().unwrap_or_default();
+        // push %rbp; sub $SIZE, %rsp
+        let mut starts = code.windows(4).zip(self.code..);
+        let sized = starts.find_map(|(bytes, address)| match bytes {
+            [0x55, 0x48, 0x83, 0xec] => Some(address + 5),
+            [0x55, 0x48, 0x81, 0xec] => Some(address + 8),
+            _ => None,
+        });
+        sized.or(end)
     }
 
     /// If a frame that returns to `pc` has been deoptimised: where in it the true address is.

@@ -15,8 +15,10 @@ use super::{Call, Findings, Inspector, Signature};
 use crate::symbols::Language;
 use crate::trace::Location;
 use crate::unwind::ahead::{Ahead, Exit, follows_call, look_ahead};
-use crate::unwind::arch::{self, BYTECODE_POINTER, FRAME_POINTER, STACK_POINTER};
-use crate::unwind::{Activation, Address, Generated, Kind, Saved, Step};
+use crate::unwind::arch::{
+    self, ACCUMULATOR, BYTECODE_POINTER, FRAME_POINTER, RETURN_ADDRESS, STACK_POINTER,
+};
+use crate::unwind::{Activation, Address, Generated, Kind, Rule, Saved, Step};
 use blob::{Blob, Heap};
 use layout::Layout;
 use method::Method;
@@ -48,6 +50,10 @@ enum Site {
     Known(Step),
     /// A stub that may be about to make a tail call.
     Guessed(Step, Exit),
+    /// Between compiled and interpreted code, moving the arguments.
+    Adapter(Arc<[Location]>),
+    /// A stub that has made a call.
+    Chained(Arc<[Location]>),
     /// The frame holds its true address, this far in.
     Deoptimised(u64),
 }
@@ -95,6 +101,14 @@ impl Generated for HotSpot {
                 rule: frame.try_exit(process, exit).or(step.rule),
                 ..step
             },
+            Some(Site::Adapter(frames)) => Step {
+                frames,
+                rule: self.leave_entry(process, frame, Exit::default()),
+            },
+            Some(Site::Chained(frames)) => Step {
+                frames,
+                rule: leave_stub(frame),
+            },
             Some(Site::Deoptimised(_)) | None => {
                 frame.thread.doubt();
                 Step::default()
@@ -119,11 +133,9 @@ impl HotSpot {
             && let Ahead::Returns(exit) | Ahead::Enters(exit) =
                 look_ahead(process.memory(), frame.location.address, None)
         {
-            // The arguments lie between the return address and the caller's frame.
-            let rule = frame.try_exit(process, exit);
             return Some(Step {
                 frames: stub(),
-                rule: rule.map(|rule| rule.with_stack_pointer(Saved::InRegister(BYTECODE_POINTER))),
+                rule: self.leave_entry(process, frame, exit),
             });
         }
         let sp = frame.thread.link(STACK_POINTER)?;
@@ -142,6 +154,39 @@ impl HotSpot {
             frames: frames.flatten().unwrap_or_else(stub),
             rule: Some(rule),
         })
+    }
+
+    /// On the way into a method its arguments are moved, and the return address with them: it is on
+    /// top of the stack or in a register. An interpreted method is told where its caller's frame ends.
+    fn leave_entry(
+        &self,
+        process: &Inspector,
+        frame: &mut Activation<'_>,
+        exit: Exit,
+    ) -> Option<Rule> {
+        const MOST_ARGUMENTS: u64 = 4096;
+        // The interpreter makes no calls: it pushes the address of the code that goes on after one.
+        let is_return = |word: Option<u64>| {
+            word.is_some_and(|word| self.interpreter.contains(&word) || process.is_return(word))
+        };
+        let thread = &mut *frame.thread;
+        let sp = thread.link(STACK_POINTER)?;
+        let rule = if is_return(thread.peek(sp)) {
+            Exit::default().rule()?
+        } else if is_return(thread.value(ACCUMULATOR)) {
+            let saved = vec![(RETURN_ADDRESS, Saved::InRegister(ACCUMULATOR))];
+            Rule::new(Address::Register(STACK_POINTER, 0), saved)
+        } else {
+            is_return(thread.peek(sp.wrapping_add_signed(exit.return_address)))
+                .then(|| exit.rule())??
+        };
+        let told = thread.value(BYTECODE_POINTER);
+        Some(
+            match told.filter(|told| told.wrapping_sub(sp) < MOST_ARGUMENTS) {
+                Some(_) => rule.with_stack_pointer(Saved::InRegister(BYTECODE_POINTER)),
+                None => rule,
+            },
+        )
     }
 
     fn bytecode_frames(
@@ -183,13 +228,16 @@ fn describe(process: &Inspector, layout: &Layout, heap: &Heap, at: Location) -> 
         0 => arch::chained_frame(),
         size => arch::sized_frame(size - 8, true),
     };
-    let prologue_end = blob.prologue_end().filter(|&end| pc < end && !at.is_return);
+    let sized_at = blob.frame_sized_at().filter(|&end| pc < end);
     let mut is_plausible = !at.is_return || follows_call(process.memory(), pc);
     let frames = if blob.is_method() {
         if let Some(offset) = blob.displaced_return(pc).filter(|_| at.is_return) {
             return Some(Site::Deoptimised(offset));
         }
-        let descriptor = blob.descriptor(pc).filter(|_| prologue_end.is_none());
+        let descriptor = blob.descriptor(pc).filter(|_| {
+            blob.prologue_end()
+                .is_none_or(|end| at.instruction() >= end)
+        });
         // A thread that stops at a safepoint returns to the instruction that polled.
         is_plausible |= descriptor.as_ref().is_some_and(|it| it.is_exact);
         let calls = blob.calls(descriptor.as_ref())?;
@@ -204,20 +252,45 @@ fn describe(process: &Inspector, layout: &Layout, heap: &Heap, at: Location) -> 
         Some(Site::Known(Step { frames, rule }))
     };
     match (at.is_return, is_plausible) {
+        (true, true) if blob.frame_size == 0 => return Some(Site::Chained(frames)),
+        (true, true) if pops_two(process, pc) => {
+            return known(Some(arch::sized_frame(blob.frame_size + 8, true)));
+        }
         (true, true) => return known(Some(whole_frame)),
         // A virtual thread's outer frames are in the heap, and a stub stands in for them.
         (true, false) => return (!blob.is_method()).then(|| known(None))?,
+        (false, _) if blob.name.starts_with("I2C/C2I") => return Some(Site::Adapter(frames)),
         (false, _) => {}
     }
-    match look_ahead(process.memory(), pc, prologue_end) {
+    match look_ahead(process.memory(), pc, sized_at) {
         Ahead::Returns(exit) | Ahead::Enters(exit) => known(exit.rule()),
         Ahead::Arrives(exit) => known(exit.above(blob.frame_size - 8).rule()),
-        Ahead::Vanishes(exit) if blob.frame_size == 0 || prologue_end.is_some() => {
-            let rule = prologue_end.is_none().then_some(whole_frame);
+        Ahead::Vanishes(exit) if blob.frame_size == 0 || sized_at.is_some() => {
+            let rule = sized_at.is_none().then_some(whole_frame);
             Some(Site::Guessed(Step { frames, rule }, exit))
         }
         Ahead::Vanishes(_) | Ahead::Framed => known(Some(whole_frame)),
     }
+}
+
+/// The quick compiler pushes the two classes of a subtype check, and pops them after the call.
+fn pops_two(process: &Inspector, pc: u64) -> bool {
+    let code = process.array::<4>(pc).unwrap_or_default();
+    let mut opcodes = code.into_iter().filter(|&byte| byte != 0x41);
+    [opcodes.next(), opcodes.next()]
+        .iter()
+        .all(|opcode| matches!(opcode, Some(0x58..=0x5f)))
+}
+
+/// The stub that guards the entry to a compiled method has a word of its own below the return address.
+fn leave_stub(frame: &mut Activation<'_>) -> Option<Rule> {
+    let fp = frame.thread.link(FRAME_POINTER)?;
+    if frame.thread.peek(fp.wrapping_add(8))? != u64::MAX {
+        return Some(arch::chained_frame());
+    }
+    let at = |offset| Saved::At(Address::Register(FRAME_POINTER, offset));
+    let saved = vec![(RETURN_ADDRESS, at(16)), (FRAME_POINTER, at(0))];
+    Some(Rule::new(Address::Register(FRAME_POINTER, 24), saved))
 }
 
 fn named_stub(process: &Inspector, name: &str) -> Arc<[Location]> {

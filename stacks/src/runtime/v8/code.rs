@@ -1,6 +1,6 @@
 //! Machine code that V8 compiled: finding its record, and the functions in it at an address.
 
-use super::function::{Function, Scripts, bytecode_of};
+use super::function::{Function, Sources, bytecode_of};
 use super::heap::{Heap, Object};
 use super::positions::{Position, baseline_bytecode};
 use crate::runtime::Call;
@@ -64,12 +64,18 @@ impl Code {
         self.kind == heap.layout.baseline_kind
     }
 
+    /// Baseline code starts with two loads and a call to the builtin that makes its frame.
+    pub fn is_framed(&self, heap: Heap<'_>) -> bool {
+        const FIRST_CALL: u64 = 15;
+        !self.is_baseline(heap) || self.offset > FIRST_CALL
+    }
+
     /// Baseline code does not lead to its function, so that takes the frame's closure.
     pub fn baseline_call(
         &self,
         heap: Heap<'_>,
-        scripts: &mut Scripts,
-        closure: Object,
+        sources: &mut Sources,
+        closure: Option<Object>,
     ) -> Option<Call> {
         let layout = heap.layout;
         let data = heap.anchored(self.object, layout.version.deoptimisation_data)?;
@@ -80,11 +86,11 @@ impl Code {
             let bytes = heap.process.bytes(start, heap.length(bytecode)?)?;
             baseline_bytecode(&lengths, self.offset, &bytes, &layout.bytecode_sizes)
         };
-        bytecode_call(heap, scripts, closure, bytecode, place())
+        bytecode_call(heap, sources, closure, bytecode, place())
     }
 
     /// Innermost first.
-    pub fn optimised_calls(&self, heap: Heap<'_>, scripts: &mut Scripts) -> Option<Vec<Call>> {
+    pub fn optimised_calls(&self, heap: Heap<'_>, sources: &mut Sources) -> Option<Vec<Call>> {
         let layout = heap.layout;
         let data = heap.anchored(self.object, layout.version.deoptimisation_data)?;
         (heap.process).anchor(data.0 + heap.slot(data, layout.optimisation_id)?)?;
@@ -103,24 +109,24 @@ impl Code {
                 }
                 Err(_) => outer,
             };
-            calls.push(function.call(heap, scripts, position.in_script())?);
+            calls.push(function.call(heap, sources, position.in_script())?);
             position = Position(u64::from_ne_bytes(*caller));
             (calls.len() < DEEPEST_INLINING).then_some(())?;
         }
-        calls.push(outer.call(heap, scripts, position.in_script())?);
+        calls.push(outer.call(heap, sources, position.in_script())?);
         Some(calls)
     }
 }
 
 pub fn bytecode_call(
     heap: Heap<'_>,
-    scripts: &mut Scripts,
-    closure: Object,
+    sources: &mut Sources,
+    closure: Option<Object>,
     bytecode: Object,
     place: Option<i64>,
 ) -> Option<Call> {
-    let function = Function::running(heap, closure, bytecode)?;
+    let function = sources.function(heap, bytecode, closure)?;
     let table = heap.bytes(bytecode, heap.layout.version.bytecode_positions);
     let position = table.and_then(|table| Position::at(&table, place?)?.in_script());
-    function.call(heap, scripts, position)
+    function.call(heap, sources, position)
 }

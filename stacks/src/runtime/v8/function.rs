@@ -5,8 +5,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::heap::{Heap, Object};
-use crate::runtime::Call;
 use crate::runtime::inspector::LONGEST_NAME;
+use crate::runtime::{Call, Findings};
 
 /// In `SharedFunctionInfo`: the bytecode, or what leads to it.
 const FUNCTION_DATA: u64 = 8;
@@ -35,22 +35,37 @@ struct Script {
 }
 
 #[derive(Default)]
-pub struct Scripts {
+pub struct Sources {
     /// By address and id, since each worker thread counts its own.
-    known: HashMap<(Object, u64), Arc<Script>>,
+    scripts: HashMap<(Object, u64), Arc<Script>>,
     lines: usize,
+    /// By bytecode.
+    functions: Findings<Object, Function>,
 }
 
-impl Scripts {
+impl Sources {
+    /// The function that has this bytecode, from an earlier closure or else from this one.
+    pub fn function(
+        &mut self,
+        heap: Heap<'_>,
+        bytecode: Object,
+        closure: Option<Object>,
+    ) -> Option<Function> {
+        (self.functions).get(heap.process, bytecode, || {
+            Function::running(heap, closure?, bytecode)
+        })
+    }
+
     fn get(&mut self, heap: Heap<'_>, script: Object) -> Option<Arc<Script>> {
         let key = (script, heap.process.anchor(script.0 + ID)?);
-        if let Some(known) = self.known.get(&key) {
+        if let Some(known) = self.scripts.get(&key) {
             return Some(known.clone());
         }
         let source = heap.field(script, SOURCE);
         let line_ends = source.and_then(|source| line_ends(heap, source));
         if self.lines > MOST_LINES {
-            *self = Self::default();
+            self.scripts.clear();
+            self.lines = 0;
         }
         self.lines += 16 + line_ends.as_ref().map_or(0, |ends| ends.len());
         let name = heap.field(script, NAME).and_then(|name| text(heap, name));
@@ -59,7 +74,7 @@ impl Scripts {
             first_line: heap.number(script, LINE_OFFSET)? + 1,
             line_ends,
         });
-        self.known.insert(key, script.clone());
+        self.scripts.insert(key, script.clone());
         Some(script)
     }
 }
@@ -103,7 +118,7 @@ impl Function {
 
     /// The function of a closure, if it does run this bytecode. The closure may have moved since the
     /// stack was copied, and another have taken its place.
-    pub fn running(heap: Heap<'_>, closure: Object, bytecode: Object) -> Option<Self> {
+    fn running(heap: Heap<'_>, closure: Object, bytecode: Object) -> Option<Self> {
         let function = Self::new(heap, heap.field(closure, heap.layout.function_shared)?)?;
         let data = heap.anchored(function.0, FUNCTION_DATA)?;
         (bytecode_of(heap, data)? == bytecode).then_some(function)
@@ -113,7 +128,7 @@ impl Function {
     pub fn call(
         self,
         heap: Heap<'_>,
-        scripts: &mut Scripts,
+        sources: &mut Sources,
         position: Option<u32>,
     ) -> Option<Call> {
         let types = &heap.layout.types;
@@ -137,7 +152,7 @@ impl Function {
         let script = heap.anchored(self.0, heap.layout.shared_script)?;
         let script = (heap.expect(script, types.script))
             .or_else(|| heap.expect(heap.field(script, DEBUGGED_SCRIPT)?, types.script))?;
-        let script = scripts.get(heap, script)?;
+        let script = sources.get(heap, script)?;
         let line = position
             .zip(script.line_ends.as_ref())
             .map(|(at, ends)| script.first_line + ends.partition_point(|&end| end < at) as i64);

@@ -16,10 +16,10 @@ use super::{Call, Findings, Inspector, Signature};
 use crate::symbols::Language;
 use crate::trace::Location;
 use crate::unwind::ahead::{Ahead, Exit, follows_call, look_ahead};
-use crate::unwind::arch::{self, FRAME_POINTER};
+use crate::unwind::arch::{self, FIRST_ARGUMENT, FRAME_POINTER};
 use crate::unwind::{Activation, Generated, Kind, Rule, Step};
 use code::{Code, bytecode_call};
-use function::Scripts;
+use function::Sources;
 use heap::{Heap, Object, smi};
 use layout::Layout;
 
@@ -31,7 +31,7 @@ pub(crate) const KIND: Kind = Kind {
     open: |process| {
         Ok(Box::new(V8 {
             layout: Layout::read(process)?,
-            scripts: Scripts::default(),
+            sources: Sources::default(),
             sites: Findings::default(),
             bytecodes: Findings::default(),
         }))
@@ -46,7 +46,7 @@ const BYTECODE_OFFSET: u64 = 40;
 
 struct V8 {
     layout: Layout,
-    scripts: Scripts,
+    sources: Sources,
     /// `None` for code that is not in the heap: WebAssembly, or a copy of the builtins.
     sites: Findings<Location, Option<Step>>,
     /// By the two words of an interpreted frame.
@@ -63,13 +63,28 @@ impl Generated for V8 {
             process,
             layout: &self.layout,
         };
-        let location = frame.location;
-        let find = || compiled(heap, &mut self.scripts, frame);
+        let (location, mut rule) = (frame.location, None);
+        let find = || {
+            process.anchor(location.address)?;
+            let code = Code::around(heap, location.instruction(), frame.mapping.start);
+            let Some(code) = code.filter(|code| code.is_javascript(heap) || code.is_pattern())
+            else {
+                return Some(None);
+            };
+            let is_framed = location.is_return || code.is_framed(heap);
+            rule = rule_at(process, location, is_framed);
+            let calls = calls(heap, &mut self.sources, &code, frame, is_framed)?;
+            Some(Some(Step {
+                frames: process.intern(Language::JavaScript, calls).into(),
+                rule: rule.clone(),
+            }))
+        };
         match self.sites.get(process, location, find) {
             Some(step) => step.or_else(|| Some(self.builtin(process, frame))),
             None => {
                 frame.thread.doubt();
-                None
+                let frames = Arc::default();
+                rule.is_some().then_some(Step { frames, rule })
             }
         }
     }
@@ -109,14 +124,14 @@ impl V8 {
         let fp = thread.link(FRAME_POINTER).and_then(as_pointer)?;
         let below = |offset| thread.peek(fp.checked_sub(offset)?);
         Object::of(below(CONTEXT)?)?;
-        let closure = Object::of(below(CLOSURE)?)?;
+        let closure = Some(Object::of(below(CLOSURE)?)?);
         let key = (below(BYTECODE)?, below(BYTECODE_OFFSET)?);
         let bytecode = Object::of(key.0)?;
         // It counts from the tagged pointer.
         let place = smi(key.1)? + 1 - self.layout.bytecode_data as i64;
         (place >= -1).then_some(())?;
         let frames = self.bytecodes.get(process, key, || {
-            let call = bytecode_call(heap, &mut self.scripts, closure, bytecode, Some(place))?;
+            let call = bytecode_call(heap, &mut self.sources, closure, bytecode, Some(place))?;
             Some(process.intern(Language::JavaScript, vec![call]).into())
         });
         if frames.is_some() {
@@ -129,37 +144,41 @@ impl V8 {
     }
 }
 
-/// `None` if it may work another time.
-fn compiled(
+fn calls(
     heap: Heap<'_>,
-    scripts: &mut Scripts,
+    sources: &mut Sources,
+    code: &Code,
     frame: &mut Activation<'_>,
-) -> Option<Option<Step>> {
-    let (process, location) = (heap.process, frame.location);
-    process.anchor(location.address)?;
-    let code = Code::around(heap, location.instruction(), frame.mapping.start);
-    let Some(code) = code.filter(|code| code.is_javascript(heap) || code.is_pattern()) else {
-        return Some(None);
+    is_framed: bool,
+) -> Option<Vec<Call>> {
+    let Location { address, is_return } = frame.location;
+    // Other code may have taken the place of what was running.
+    (!is_return || follows_call(heap.process.memory(), address)).then_some(())?;
+    if code.is_pattern() {
+        return Some(vec![Call::named("[regular expression]")]);
+    }
+    if !code.is_baseline(heap) {
+        return code.optimised_calls(heap, sources);
+    }
+    let thread = &mut *frame.thread;
+    let closure = match is_framed {
+        true => (thread.link(FRAME_POINTER)).and_then(|fp| thread.peek(fp.wrapping_sub(CLOSURE))),
+        false => thread.value(FIRST_ARGUMENT),
     };
-    (!location.is_return || follows_call(process.memory(), location.address)).then_some(())?;
-    let calls = if code.is_pattern() {
-        vec![Call::named("[regular expression]")]
-    } else if code.is_baseline(heap) {
-        let fp = frame.thread.link(FRAME_POINTER)?;
-        let closure = Object::of(frame.thread.peek(fp.checked_sub(CLOSURE)?)?)?;
-        vec![code.baseline_call(heap, scripts, closure)?]
-    } else {
-        code.optimised_calls(heap, scripts)?
-    };
-    Some(Some(Step {
-        frames: process.intern(Language::JavaScript, calls).into(),
-        rule: rule_at(process, location),
-    }))
+    Some(vec![code.baseline_call(
+        heap,
+        sources,
+        closure.and_then(Object::of),
+    )?])
 }
 
-fn rule_at(process: &Inspector, location: Location) -> Option<Rule> {
-    match (!location.is_return).then(|| look_ahead(process.memory(), location.address, None)) {
-        Some(Ahead::Returns(exit) | Ahead::Enters(exit)) => exit.rule(),
+fn rule_at(process: &Inspector, location: Location, is_framed: bool) -> Option<Rule> {
+    if location.is_return {
+        return Some(arch::chained_frame());
+    }
+    match look_ahead(process.memory(), location.address, None) {
+        Ahead::Returns(exit) | Ahead::Enters(exit) => exit.rule(),
+        _ if !is_framed => Exit::default().rule(),
         _ => Some(arch::chained_frame()),
     }
 }
