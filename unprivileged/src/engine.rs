@@ -1,7 +1,7 @@
 //! The [`Engine`] that runs a tool's script on the evaluator, fed by a source.
 //!
 //! The source has a thread to itself. So no work of the run loop holds up a thread that ptrace has
-//! stopped, and the end of that thread lets every tracee go without having to stop it first.
+//! stopped, and the end of that thread lets go of any tracee that cannot be stopped.
 
 use std::io;
 use std::os::fd::BorrowedFd;

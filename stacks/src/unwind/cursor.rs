@@ -75,6 +75,19 @@ impl<'a, M: Memory + ?Sized> Cursor<'a, M> {
         Ok(word)
     }
 
+    pub fn lacks(&self, register: usize) -> bool {
+        matches!(self.values[register], Value::Unknown)
+    }
+
+    /// Gives a register the value that `find` gets from the stack pointer and the memory.
+    pub fn recover(&mut self, register: usize, find: impl FnOnce(u64, &M) -> Option<u64>) {
+        let sp = self.register(STACK_POINTER).ok();
+        if let Some(word) = sp.and_then(|sp| find(sp, self.memory)) {
+            self.values[register] = Value::Settled(word);
+            self.is_doubtful = true;
+        }
+    }
+
     /// Moves to the caller, and returns its instruction pointer.
     pub fn step(&mut self, rule: &Rule) -> Result<u64, Stuck> {
         let frame = self.address(&rule.frame, None)?;

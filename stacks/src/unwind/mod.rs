@@ -9,6 +9,7 @@ pub(crate) mod ahead;
 #[path = "x86_64.rs"]
 pub(crate) mod arch;
 mod cursor;
+mod frame_pointer;
 mod generated;
 mod live;
 mod memory;
@@ -215,6 +216,15 @@ impl Unwinder {
             };
             // A handler returns to the first instruction of the code that ends it.
             location.is_return &= !rule.is_signal;
+            if cursor.lacks(arch::FRAME_POINTER) && rule.needs_frame_pointer() {
+                let (address, code) = (location.instruction(), |at| {
+                    self.processes.tracker().code(space, at)
+                });
+                cursor.recover(arch::FRAME_POINTER, |sp, memory| {
+                    let place = (address, &code(address)?.place?);
+                    frame_pointer::recover(place, sp, memory, |at| code(at).is_some())
+                });
+            }
             let step = (rule.is_guess)
                 .then(|| self.ask_runtime(space, location, &seen, cursor))
                 .flatten();

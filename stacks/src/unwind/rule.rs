@@ -59,6 +59,10 @@ impl Rule {
         Self::new(Address::Frame(0), vec![(RETURN_ADDRESS, Saved::Nowhere)])
     }
 
+    pub fn needs_frame_pointer(&self) -> bool {
+        matches!(self.frame, Address::Register(arch::FRAME_POINTER, _))
+    }
+
     pub fn is_outermost(&self) -> bool {
         self.saved
             .iter()

@@ -79,7 +79,22 @@ impl FrameTables {
             .or_else(|| self.in_debug_frame(address))
     }
 
+    /// The function that holds an address, by `.eh_frame`.
+    pub fn function(&self, address: u64) -> Option<std::ops::Range<u64>> {
+        let (bytes, offset) = self.entry_in_eh_frame(address)?;
+        let section = EhFrame::new(bytes, LittleEndian);
+        let entry = section.fde_from_offset(&self.bases, offset.into(), EhFrame::cie_from_offset);
+        let entry = entry.ok().filter(|entry| entry.contains(address))?;
+        Some(entry.initial_address()..entry.end_address())
+    }
+
     fn in_eh_frame(&self, address: u64) -> Option<Rule> {
+        let (bytes, offset) = self.entry_in_eh_frame(address)?;
+        self.decode(&EhFrame::new(bytes, LittleEndian), bytes, offset, address)
+    }
+
+    /// The section, and the offset of the last entry that starts at or before an address.
+    fn entry_in_eh_frame(&self, address: u64) -> Option<(&Bytes, usize)> {
         let Section {
             bytes,
             address: start,
@@ -103,7 +118,7 @@ impl FrameTables {
                 address,
             )?,
         };
-        self.decode(&section, bytes, offset, address)
+        Some((bytes, offset))
     }
 
     fn in_debug_frame(&self, address: u64) -> Option<Rule> {

@@ -30,4 +30,5 @@ mod strace;
 mod syscalls;
 mod system_tools;
 mod tools;
+mod unprivileged;
 mod user_probes;

@@ -8,9 +8,10 @@ use crate::harness::*;
 
 /// The lines that a tracer writes for a command, without what differs from run to run.
 fn lines_of(tracer: Cmd, flags: &[&str], command: &[&str]) -> Vec<String> {
-    let scratch = tempfile::tempdir().unwrap();
+    let scratch = user_folder();
     let (file, directory) = (scratch.path().join("trace"), scratch.path().join("work"));
     std::fs::create_dir(&directory).unwrap();
+    std::os::unix::fs::chown(&directory, Some(USER), Some(USER)).unwrap();
     let out = tracer
         .args(flags)
         .arg("-o")
@@ -43,8 +44,17 @@ fn lines_of(tracer: Cmd, flags: &[&str], command: &[&str]) -> Vec<String> {
 
 #[track_caller]
 fn agrees_with_strace(flags: &[&str], command: &[&str], at_least: usize) {
-    let ours = lines_of(sonde(["strace"]), flags, command);
-    let theirs = lines_of(program("strace"), flags, command);
+    agree(
+        [sonde(["strace"]), program("strace")],
+        flags,
+        command,
+        at_least,
+    );
+}
+
+#[track_caller]
+pub fn agree(tracers: [Cmd; 2], flags: &[&str], command: &[&str], at_least: usize) {
+    let [ours, theirs] = tracers.map(|tracer| lines_of(tracer, flags, command));
     for (ours, theirs) in ours.iter().zip(&theirs) {
         assert_eq!(ours, theirs);
     }

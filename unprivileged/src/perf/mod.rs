@@ -122,7 +122,15 @@ impl Perf {
         };
         let (thread, mut waits) = (Thread::read(pid, tid), Waits::default());
         if target.command().is_none() {
-            waits.begin(since, Cause::Unknown);
+            let is_runnable = Stat::read(tid).is_some_and(|stat| stat.state == 'R');
+            waits.begin(
+                since,
+                if is_runnable {
+                    Cause::Runnable
+                } else {
+                    Cause::Unknown
+                },
+            );
         }
         self.request.processes.follow(pid);
         let ids = counters

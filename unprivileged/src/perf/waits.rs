@@ -25,7 +25,9 @@ pub type Report<'a> = &'a mut dyn FnMut(Span, Result<&Sight, bool>);
 pub enum Cause {
     Asleep,
     Preempted,
-    /// The thread has not switched since tracing began, so it may have been running all along.
+    /// It was runnable as tracing began, so it may have been running all along.
+    Runnable,
+    /// Its last switch may have been lost.
     Unknown,
 }
 
@@ -58,7 +60,7 @@ impl Waits {
         self.seen.is_none()
             && self
                 .open
-                .is_some_and(|(_, cause)| cause != Cause::Preempted)
+                .is_some_and(|(_, cause)| matches!(cause, Cause::Asleep | Cause::Unknown))
     }
 
     pub fn saw(&mut self, when: Span, sight: Sight) {
@@ -72,7 +74,7 @@ impl Waits {
     }
 
     pub fn ran_at(&mut self, sight: Sight, report: Report<'_>) {
-        self.open.take_if(|(_, cause)| *cause == Cause::Unknown);
+        self.open = None;
         self.learn(PREEMPTED, sight, report);
     }
 
@@ -81,7 +83,7 @@ impl Waits {
             return;
         };
         let (span, class) = match cause {
-            Cause::Preempted => ((since, time), PREEMPTED),
+            Cause::Preempted | Cause::Runnable => ((since, time), PREEMPTED),
             _ => ((since, time), (time - since).ilog2() as usize / 2),
         };
         // A later look saw a wait whose start has yet to be read.
@@ -100,8 +102,11 @@ impl Waits {
 
     /// Reports all that is left, as the thread or the tracing ends.
     pub fn finish(&mut self, time: u64, report: Report<'_>) {
-        self.open
-            .take_if(|(_, cause)| *cause == Cause::Unknown && self.seen.is_none());
+        self.open.take_if(|(_, cause)| match cause {
+            Cause::Runnable => true,
+            Cause::Unknown => self.seen.is_none(),
+            _ => false,
+        });
         self.end(time, report);
         self.give_up(report);
     }

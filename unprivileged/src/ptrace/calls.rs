@@ -25,6 +25,16 @@ pub enum Stop {
     Forked,
 }
 
+impl Stop {
+    /// The signal to pass on when the stop ends, or 0.
+    pub fn signal(self) -> i32 {
+        match self {
+            Self::Signal(signal) => signal,
+            _ => 0,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub enum Boundary {
     Entry(Syscall),
@@ -85,9 +95,18 @@ impl Tracee {
     /// Attaches, and asks the thread to stop.
     pub fn seize(self, options: c_int) -> io::Result<()> {
         self.ask(libc::PTRACE_SEIZE, 0, options as usize)?;
-        // It fails only for a thread that is dying, which `wait` will report.
-        let _ = self.ask(libc::PTRACE_INTERRUPT, 0, 0);
+        self.interrupt();
         Ok(())
+    }
+
+    /// It fails only for a thread that is dying, which `wait` will report.
+    pub fn interrupt(self) {
+        let _ = self.ask(libc::PTRACE_INTERRUPT, 0, 0);
+    }
+
+    /// Lets it run, with no more stops at calls.
+    pub fn run_on(self) {
+        let _ = self.ask(libc::PTRACE_CONT, 0, 0);
     }
 
     /// Lets it run to the next start or end of a call. A `signal` of 0 is none.

@@ -63,11 +63,9 @@ impl Pauser {
 
     fn handle(&mut self, tracee: Tracee, stop: Stop, visit: &mut impl FnMut(&Paused)) {
         let pid = self.pending.remove(&tracee.0);
-        let signal = match stop {
-            Stop::Gone(_) => return tracee.release(),
-            Stop::Signal(signal) => signal,
-            _ => 0,
-        };
+        if let Stop::Gone(_) = stop {
+            return tracee.release();
+        }
         if let Some((pid, registers)) = pid.zip(tracee.registers()) {
             if stop != Stop::Suspended {
                 restart::repair(tracee, &registers, 0);
@@ -81,7 +79,7 @@ impl Pauser {
             });
         }
         // A thread that is killed while stopped cannot be detached, and must still be released.
-        if !tracee.detach(signal) {
+        if !tracee.detach(stop.signal()) {
             self.pending.insert(tracee.0, pid.unwrap_or(tracee.0));
         }
     }

@@ -18,6 +18,8 @@ use crate::target::{Census, Selection};
 
 /// How often an idle wait looks whether it is time to stop.
 const TICK: Duration = Duration::from_millis(50);
+/// Nanoseconds to wait for threads to stop, in order to let them go.
+const PATIENCE: u64 = 200_000_000;
 /// The result of a call that goes on as `restart_syscall`.
 const RESTART_WITH_BLOCK: i64 = -516;
 
@@ -28,7 +30,7 @@ struct Traced {
     call: Syscall,
     is_in_call: bool,
     /// When that call first began.
-    since: u64,
+    since: Option<u64>,
     /// Its next call is that one again, which only the tracing interrupted.
     restarts: bool,
     /// It is a command that has not called exec yet.
@@ -91,7 +93,7 @@ impl Syscalls {
         }
         let traced = Traced {
             thread: Thread::read(pid, tid),
-            since: crate::now(),
+            since: Some(crate::now()),
             is_held: self.request.target.command() == Some(tid),
             ..Traced::default()
         };
@@ -150,6 +152,40 @@ impl Syscalls {
         }
     }
 
+    /// The end of this thread would let every tracee go, but one that is stopped then, or has an
+    /// ignored signal on its way, could be left with an EINTR.
+    fn leave(&mut self, probes: &Probes) {
+        let deadline = crate::now() + PATIENCE;
+        // The exit that ended the run may not have been reported yet.
+        self.serve_each(probes);
+        self.threads
+            .retain(|&tid, traced| traced.interrupt(Tracee(tid)));
+        while !self.threads.is_empty() && crate::now() < deadline {
+            let (tracee, stop) = match calls::next_stop() {
+                Ok(Some(found)) => found,
+                Ok(None) => continue,
+                Err(_) => return,
+            };
+            let mut traced = self.threads.remove(&tracee.0).unwrap_or_default();
+            match stop {
+                Stop::Gone(_) => tracee.release(),
+                Stop::Suspended => _ = tracee.detach(0),
+                Stop::Interrupted | Stop::Signal(_) => {
+                    traced.repair(tracee);
+                    tracee.detach(stop.signal());
+                }
+                // Any stop cancels an interrupt, and only the interrupt's own allows a repair.
+                Stop::Syscall | Stop::Executed | Stop::Forked => {
+                    traced.pass(tracee);
+                    if traced.interrupt(tracee) {
+                        self.threads.insert(tracee.0, traced);
+                    }
+                    tracee.run_on();
+                }
+            }
+        }
+    }
+
     /// `wait` favours the first threads, and a few busy ones could keep the rest waiting.
     fn serve_each(&mut self, probes: &Probes) {
         for tracee in Vec::from_iter(self.threads.keys().copied().map(Tracee)) {
@@ -168,7 +204,7 @@ impl Traced {
             Boundary::Entry(call) => {
                 let goes_on = call == self.call || call.number == libc::SYS_restart_syscall;
                 if !(std::mem::take(&mut self.restarts) && goes_on) {
-                    (self.call, self.since) = (call, crate::now());
+                    (self.call, self.since) = (call, Some(crate::now()));
                 }
                 self.is_in_call = true;
                 self.is_held &= call.number != libc::SYS_execve;
@@ -185,11 +221,24 @@ impl Traced {
         (!self.is_held).then_some(result)
     }
 
+    /// Returns whether it was asked to stop.
+    fn interrupt(&self, tracee: Tracee) -> bool {
+        let is_harmless = !(self.is_in_call && restart::can_be_cut_short(self.call.number));
+        if is_harmless {
+            tracee.interrupt();
+        }
+        is_harmless
+    }
+
     fn repair(&mut self, tracee: Tracee) {
         let Some(registers) = tracee.registers() else {
             return;
         };
-        let is_repaired = restart::repair(tracee, &registers, crate::now() - self.since);
+        let is_repaired = restart::repair(
+            tracee,
+            &registers,
+            self.since.map_or(0, |since| crate::now() - since),
+        );
         if let Some((call, result)) = registers.call()
             && (is_repaired || result == RESTART_WITH_BLOCK)
         {
@@ -243,8 +292,7 @@ impl Source for Syscalls {
                 self.serve_each(probes);
             }
         }
-        // The exit that ended the run may not have been reported yet.
-        self.serve_each(probes);
+        self.leave(probes);
         Ok(())
     }
 }

@@ -13,6 +13,7 @@ mod startup;
 mod strace;
 mod table;
 mod tools;
+mod unprivileged;
 mod workload;
 
 use std::path::PathBuf;
@@ -105,6 +106,12 @@ const BENCHMARKS: &[Benchmark] = &[
         title: "The packaged tools: start-up, and time added per event",
         peer: "libbpf-tools",
         run: tools::cost,
+    },
+    Benchmark {
+        name: "unprivileged",
+        title: "Without eBPF, as an ordinary user",
+        peer: "peer",
+        run: unprivileged::cost,
     },
 ];
 

@@ -1,5 +1,7 @@
 //! `sonde offcputime`: what it costs, and whether its totals are right.
 
+use std::process::Command;
+
 use anyhow::{Context, Result, ensure};
 
 use super::memory::field;
@@ -38,8 +40,15 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 pub fn accuracy(bench: &Bench) -> Result<Vec<Row>> {
+    let (error, note) = error(bench, bench.sonde())?;
+    let title = "Error in the total of known waits, from 1 ms to 1 s each";
+    let row = Row::alone(title, Unit::Percent, error);
+    Ok(vec![row.target(Target::AtMost(2.0)).note(note)])
+}
+
+/// In percent, and as the two totals.
+pub fn error(bench: &Bench, mut sonde: Command) -> Result<(f64, String)> {
     let output = bench.file("output");
-    let mut sonde = bench.sonde();
     sonde
         .args(["offcputime", "-f", "--"])
         .arg(workload::compile(bench, "waits")?);
@@ -52,8 +61,6 @@ pub fn accuracy(bench: &Bench) -> Result<Vec<Row>> {
             reported += microseconds;
         }
     })?;
-    let title = "Error in the total of known waits, from 1 ms to 1 s each";
-    let row = Row::alone(title, Unit::Percent, 100.0 * (reported / truth - 1.0).abs());
     let note = format!("{reported} of {truth} microseconds");
-    Ok(vec![row.target(Target::AtMost(2.0)).note(note)])
+    Ok((100.0 * (reported / truth - 1.0).abs(), note))
 }

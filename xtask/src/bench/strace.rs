@@ -13,30 +13,29 @@ use super::{Bench, workload};
 
 /// Each is one read and one write.
 const BLOCKS: u64 = 100_000;
-const CALLS: f64 = 2.0 * BLOCKS as f64;
 const ROUNDS: usize = 5;
 
 /// The best of a tracer's runs.
-struct Traced {
+pub struct Traced {
     /// Nanoseconds for each call, by dd's own clock.
-    per_call: f64,
+    pub per_call: f64,
     /// From the tracer's start to its exit.
     seconds: f64,
     /// The fewest of dd's writes that any run showed.
-    writes: u64,
+    pub writes: u64,
 }
 
 pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
     let output = bench.file("output");
     let run = |mut tracer: Command, flags: &str, rounds| {
         tracer.args(flags.split(' ')).arg(&output).arg("--");
-        trace(tracer, rounds, Some(&output))
+        trace(tracer, BLOCKS, rounds, Some(&output))
     };
     // `env` stands in for a tracer.
-    let bare = trace(Command::new("env"), ROUNDS, None)?.per_call;
+    let bare = trace(Command::new("env"), BLOCKS, ROUNDS, None)?.per_call;
     let mut empty = Command::new(workload::compile(bench, "floor")?);
     let empty = Process::attach(empty.args(["sys_enter", "sys_exit"]), &output)?;
-    let floor = trace(Command::new("env"), ROUNDS, None)?.per_call - bare;
+    let floor = trace(Command::new("env"), BLOCKS, ROUNDS, None)?.per_call - bare;
     empty.interrupt()?;
 
     let row = |title: &str, ours: &Traced, theirs: &Traced, times| {
@@ -79,9 +78,14 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-fn trace(mut tracer: Command, rounds: usize, output: Option<&Path>) -> Result<Traced> {
+pub fn trace(
+    mut tracer: Command,
+    blocks: u64,
+    rounds: usize,
+    output: Option<&Path>,
+) -> Result<Traced> {
     tracer.args(["dd", "if=/dev/zero", "of=/dev/null", "bs=1k"]);
-    tracer.arg(format!("count={BLOCKS}")).env("LC_ALL", "C");
+    tracer.arg(format!("count={blocks}")).env("LC_ALL", "C");
     let mut best = Traced {
         per_call: f64::INFINITY,
         seconds: f64::INFINITY,
@@ -91,7 +95,7 @@ fn trace(mut tracer: Command, rounds: usize, output: Option<&Path>) -> Result<Tr
         let mut process = Process::start(&mut tracer, Stdio::null())?;
         best.seconds = best.seconds.min(process.finish()?);
         let seconds = copying_time(&process.stderr()).context("dd did not give its time")?;
-        best.per_call = best.per_call.min(seconds * 1e9 / CALLS);
+        best.per_call = best.per_call.min(seconds * 1e9 / (2 * blocks) as f64);
         if let Some(output) = output {
             let lines = BufReader::new(File::open(output)?).split(b'\n');
             let writes = lines.map(|line| Ok(writes_on(&String::from_utf8_lossy(&line?))));
