@@ -34,6 +34,8 @@ pub struct Options {
     pub allow_unsafe: bool,
     /// The process started by `-c`.
     pub child_pid: Option<u32>,
+    /// Probes fire only in this process and its descendants (`--follow`).
+    pub follow: Option<u32>,
     /// Report each read of a missing map key as a fault (`-k`).
     pub report_missing_keys: bool,
 }

@@ -58,8 +58,46 @@ pub enum Cell {
         count: u64,
         total: u64,
     },
-    /// The index and count of each bucket that is not zero, by index.
+    /// The index and value of each bucket or maximum that is not zero, by index.
     Buckets(Vec<(u32, u64)>),
+    Moments(Box<Moments>),
+}
+
+/// What a standard deviation is made from.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moments {
+    pub count: u64,
+    pub total: i128,
+    /// The sum of the squares. It may wrap and still give the right deviation.
+    pub squares: u128,
+}
+
+impl Moments {
+    pub fn of(number: i128) -> Self {
+        Self {
+            count: 1,
+            total: number,
+            squares: number.unsigned_abs().wrapping_pow(2),
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.count += other.count;
+        self.total = self.total.wrapping_add(other.total);
+        self.squares = self.squares.wrapping_add(other.squares);
+    }
+
+    /// Of the whole population. Squares are moved to a whole number near the mean while they are
+    /// still exact, so that large values with a small spread lose no digits.
+    pub fn deviation(&self) -> f64 {
+        let count = i128::from(self.count.max(1));
+        let (centre, rest) = (self.total / count, self.total % count);
+        let excess = centre.wrapping_mul(self.total.wrapping_add(rest));
+        // Sums that were read in the middle of an update can be a little short.
+        let spread = (self.squares as i128).wrapping_sub(excess) as f64;
+        let offset = rest as f64 / count as f64;
+        (spread / count as f64 - offset * offset).max(0.0).sqrt()
+    }
 }
 
 /// How often something went wrong at one place, since tracing began.
@@ -105,6 +143,11 @@ pub trait Engine {
 
     /// One row for each key, in any order.
     fn read_map(&mut self, map: MapId, after: AfterRead) -> Result<Vec<Row>>;
+
+    /// Adds an entry to [`crate::ir::CONTAINERS`], unless it has the key.
+    fn supply(&mut self, _map: MapId, _key: u64, _value: Record<'_>) -> Result<()> {
+        Ok(())
+    }
 
     /// Every count that is not zero.
     fn faults(&mut self) -> Vec<Fault>;

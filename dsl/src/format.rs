@@ -32,6 +32,8 @@ pub struct Flags {
     pub space: bool,
     /// `#`
     pub alternate: bool,
+    /// `@`: in `printa`, the conversion takes a column and not a part of the key.
+    pub column: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,6 +45,8 @@ pub enum Style {
     UpperHex,
     Pointer,
     Character,
+    /// `%f`: a number with decimals.
+    Fixed,
     /// `%s`: any value, as `print` shows it.
     Text,
     /// `%r`: printable bytes as they are, others as `\xNN`.
@@ -56,7 +60,7 @@ pub enum Style {
 }
 
 /// Longer spellings come first.
-const STYLES: [(&str, Style); 13] = [
+const STYLES: [(&str, Style); 14] = [
     ("rx", Style::EscapedBuffer),
     ("rh", Style::HexBuffer),
     ("gr", Style::GfpFlags),
@@ -70,6 +74,7 @@ const STYLES: [(&str, Style); 13] = [
     ("p", Style::Pointer),
     ("c", Style::Character),
     ("s", Style::Text),
+    ("f", Style::Fixed),
 ];
 
 const LENGTHS: [(&str, u8); 7] = [
@@ -115,6 +120,25 @@ impl Format {
 }
 
 impl Conversion {
+    /// With no flag, width or precision.
+    pub const fn plain(style: Style) -> Self {
+        let flags = Flags {
+            left: false,
+            zeros: false,
+            plus: false,
+            space: false,
+            alternate: false,
+            column: false,
+        };
+        Self {
+            style,
+            flags,
+            width: None,
+            precision: None,
+            bytes: None,
+        }
+    }
+
     /// Parses what follows a `%`.
     fn parse(rest: &mut &[u8]) -> Result<Conversion, String> {
         let whole = *rest;
@@ -126,15 +150,18 @@ impl Conversion {
                 b'+' => &mut flags.plus,
                 b' ' => &mut flags.space,
                 b'#' => &mut flags.alternate,
+                b'@' => &mut flags.column,
                 _ => break,
             } = true;
             *rest = &rest[1..];
         }
         let width = number(rest)?;
+        flags.column |= take(rest, &[("@", ())]).is_some();
         let precision = match take(rest, &[(".", ())]) {
             Some(()) => Some(number(rest)?.unwrap_or(0)),
             None => None,
         };
+        flags.column |= take(rest, &[("@", ())]).is_some();
         let bytes = take(rest, &LENGTHS);
         let style = take(rest, &STYLES).ok_or_else(|| {
             let seen = &whole[..(whole.len() - rest.len() + 1).min(whole.len())];

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::probe::{ProbeKind, ProbePoint, Register, Signature};
+use crate::probe::{Pairing, ProbeKind, ProbePoint, Register, Signature};
 use crate::source::Source;
 use crate::types::{Enum, Forward, Type};
 
@@ -64,6 +64,16 @@ pub trait Host {
     /// Asked when a script uses `args` at a point whose signature [`Signature::is_partial`].
     fn full_signature(&self, point: &ProbePoint) -> Result<Arc<Signature>, String> {
         self.signature(point)
+    }
+
+    /// Where the call starts, for a point at which one returns.
+    fn entry_of(&self, _point: &ProbePoint) -> Option<(ProbePoint, Pairing)> {
+        None
+    }
+
+    /// The inode of the tracer's pid namespace, unless that is the initial one.
+    fn pid_namespace(&self) -> Option<u64> {
+        None
     }
 
     /// The register that `reg(name)` reads. `ip` and `sp` are known on every architecture.

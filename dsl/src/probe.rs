@@ -147,6 +147,19 @@ impl DotnetEvents {
     }
 }
 
+/// What tells which entry a return belongs to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Pairing {
+    /// A thread is in one such call at a time.
+    Thread,
+    /// A thread's calls nest.
+    Depth,
+    /// The call's place on its stack, which holds through coroutines and `longjmp`.
+    Stack,
+    /// The same for Go, whose stacks move and change threads. The register names the goroutine.
+    Goroutine(Register),
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Rate {
     Hertz(u64),

@@ -46,7 +46,8 @@ impl Macros {
             return Err(Diagnostic::error(twice.span, message));
         }
         let sigils = |definition: &Macro| -> Vec<_> {
-            definition.parameters.iter().map(Name::sigil).collect()
+            let sigil = |name: &Name| name.sigil().filter(|_| definition.signature.is_none());
+            definition.parameters.iter().map(sigil).collect()
         };
         let overloads = self.0.entry(name.text.clone()).or_default();
         if overloads

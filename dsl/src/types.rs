@@ -121,6 +121,16 @@ pub enum Type {
     /// A field whose type is known only when its event arrives: a word for each
     /// [`crate::ir::FieldPart`], then its text.
     Dynamic,
+    /// The leaves of two numbers, which are combined with no rounding as they are printed.
+    Formula(Arithmetic, Arc<[Type; 2]>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
 }
 
 /// What a [`Type::Dynamic`] turned out to be.
@@ -246,6 +256,14 @@ impl Type {
         }
     }
 
+    /// The parts of a key as a table shows them: a tuple's or a record's, or else the whole.
+    pub fn columns(&self) -> Vec<&Type> {
+        match self {
+            Type::Tuple(_) | Type::Record(_) => self.parts(),
+            _ => vec![self],
+        }
+    }
+
     /// What `sizeof` gives.
     pub fn size(&self) -> u32 {
         match self {
@@ -260,6 +278,7 @@ impl Type {
             Type::Struct(definition) => definition.size,
             Type::Tuple(_) | Type::Record(_) => self.part_offsets().1,
             Type::Stack(stack) => stack.limit.unwrap_or(127).saturating_mul(8),
+            Type::Formula(_, sides) => sides[0].size().saturating_add(sides[1].size()),
             Type::Inet => 24,
             // As the string that it can turn into.
             Type::Dynamic => 1026,
@@ -317,6 +336,7 @@ impl Type {
                 user: *user,
                 limit: *limit,
             }],
+            Type::Formula(_, sides) => sides.iter().flat_map(Type::shapes).collect(),
             Type::Inet => vec![Shape::Word, Shape::Bytes(16)],
             Type::Dynamic => {
                 let text = Shape::Text(Self::LONGEST_DYNAMIC);
@@ -352,6 +372,7 @@ impl fmt::Display for Type {
             Type::Stack(stack) => f.write_str(if stack.user { "ustack" } else { "kstack" }),
             Type::KernelSymbol => f.write_str("ksym_t"),
             Type::UserSymbol => f.write_str("usym_t"),
+            Type::Formula(..) => f.write_str("formula"),
             Type::Inet => f.write_str("inet"),
             Type::Dynamic => f.write_str("dynamic"),
             Type::MacAddress => f.write_str("macaddr_t"),

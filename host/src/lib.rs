@@ -4,6 +4,7 @@ mod arch;
 mod btf;
 mod convention;
 mod dwarf;
+mod entries;
 mod kernel;
 mod layout;
 mod listing;
@@ -124,6 +125,14 @@ impl Host for Machine {
             || std::path::Path::new("/sys/bus/event_source/devices/kprobe").exists()
     }
 
+    fn entry_of(&self, point: &ProbePoint) -> Option<(ProbePoint, sonde_dsl::probe::Pairing)> {
+        entries::entry_of(self, point)
+    }
+
+    fn pid_namespace(&self) -> Option<u64> {
+        pid_namespace()
+    }
+
     fn take_warnings(&self) -> Vec<String> {
         self.warnings.take()
     }
@@ -219,4 +228,16 @@ impl Host for Machine {
     fn system_header(&self, name: &str) -> Option<Source> {
         sources::system_header(name)
     }
+}
+
+/// The inode of the tracer's pid namespace, unless that is the initial one.
+pub fn pid_namespace() -> Option<u64> {
+    use std::os::unix::fs::MetadataExt;
+    /// The kernel's `PROC_PID_INIT_INO`.
+    const INITIAL: u64 = 0xefff_fffc;
+    static NAMESPACE: std::sync::OnceLock<Option<u64>> = std::sync::OnceLock::new();
+    *NAMESPACE.get_or_init(|| {
+        let inode = std::fs::metadata("/proc/self/ns/pid").ok()?.ino();
+        (inode != INITIAL).then_some(inode)
+    })
 }

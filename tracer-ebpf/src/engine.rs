@@ -188,6 +188,10 @@ impl Engine for KernelEngine {
         self.maps.read(map, after, &mut self.stacks)
     }
 
+    fn supply(&mut self, map: MapId, key: u64, value: Record<'_>) -> Result<()> {
+        self.maps.supply(map, key, value)
+    }
+
     fn faults(&mut self) -> Vec<Fault> {
         let mut faults = self.faults.read(&self.loaded);
         faults.extend(self.attacher.missed());

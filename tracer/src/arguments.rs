@@ -39,6 +39,7 @@ const PID_LIMIT: u64 = 1 << 22;
 
 #[derive(Debug, Parser)]
 #[command(help_template = HELP, next_help_heading = "OPTIONS", disable_help_flag = true)]
+#[command(group = clap::ArgGroup::new("target").args(["pid", "command"]).multiple(true))]
 #[command(infer_long_args = true, args_override_self = true)]
 pub struct Arguments {
     /// Run this program
@@ -69,6 +70,9 @@ pub struct Arguments {
     /// Run the dotnet probes on this nettrace file
     #[arg(long, value_name = "FILE")]
     pub replay: Option<PathBuf>,
+    /// With -p or -c: trace that process and its descendants, and no other
+    #[arg(long, requires = "target")]
+    pub follow: bool,
 
     /// Write the script's output to this file
     #[arg(short, long, value_name = "FILE")]

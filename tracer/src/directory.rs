@@ -96,6 +96,16 @@ fn matches(pattern: &[u8], name: &[u8]) -> bool {
     rest.ends_with(last)
 }
 
+/// The id and the path of each cgroup in the unified hierarchy.
+pub fn cgroups() -> Vec<(u64, Vec<u8>)> {
+    let Some(mut unified) = hierarchies().into_iter().find(|it| it.name == b"unified") else {
+        return Vec::new();
+    };
+    unified.look_for(0);
+    let paths = unified.paths.into_iter();
+    paths.filter_map(|(id, path)| Some((id, path?))).collect()
+}
+
 /// One mounted tree of cgroups. A cgroup's id is the inode number of its directory.
 struct Hierarchy {
     name: Vec<u8>,

@@ -1,6 +1,7 @@
 //! A system-wide tracer for Linux.
 
 mod arguments;
+mod containers;
 mod directory;
 mod doctor;
 mod dotnet;

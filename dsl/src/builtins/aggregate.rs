@@ -3,6 +3,7 @@
 use super::{Builtin, Call};
 use crate::check::{Aggregate, Checker, Code, Repr, Result, Value};
 use crate::ir::{BinaryOp, Dest, Input, Leaf, MapId, MapValue, Op, Series, SeriesFold, Word};
+use crate::ir::{QUANTILE_BITS, QUANTILE_BUCKETS};
 use crate::types::{Clock, Type};
 
 const MOST_LINEAR_BUCKETS: u64 = 1000;
@@ -96,6 +97,54 @@ pub(super) const BUILTINS: &[Builtin] = &[
         lower: |c, call| fold(c, call, |signed| MapValue::Stats { signed }),
     },
     Builtin {
+        names: &["stddev"],
+        arity: 1..=1,
+        doc: "
+            @map = stddev(int n)
+
+            Keeps the standard deviation of all the values, rounded down. The sums behind it have
+            128 bits. `printa` can show decimals, and the count, total and mean.
+
+            > begin { @ = stddev(10); @ = stddev(30); }
+            < @: 10
+        ",
+        lower: |c, call| fold(c, call, |signed| MapValue::Deviation { signed }),
+    },
+    Builtin {
+        names: &["quantiles"],
+        arity: 1..=1,
+        doc: "
+            @map = quantiles(int n)
+
+            Keeps the distribution, and prints its percentiles and maximum. Each is exact up to 127,
+            and within 0.8% beyond. `printa` can show any other percentile. Rows are ordered by
+            the median.
+
+            > begin { for $i : 1..101 { @ = quantiles($i); } }
+            < @: { .count = 100, .p50 = 50, .p90 = 90, .p99 = 99, .p99_9 = 100, .max = 100 }
+        ",
+        lower: quantiles,
+    },
+    Builtin {
+        names: &["distinct"],
+        arity: 1..=1,
+        doc: r#"
+            @map = distinct(value)
+
+            Estimates how many different values it was given, of any type but a stack. The standard
+            error is 1.6%, and memory does not grow past 4,096 counters for each key.
+
+            > begin { @ = distinct("a"); @ = distinct("b"); @ = distinct("a"); }
+            < @: 2
+        "#,
+        lower: |c, call| {
+            Ok(aggregate(
+                MapValue::Distinct,
+                super::sketch::operand(c, call)?,
+            ))
+        },
+    },
+    Builtin {
         names: &["hist", "quantize"],
         arity: 1..=2,
         doc: "
@@ -169,27 +218,48 @@ fn histogram(c: &mut Checker, call: &Call) -> Result<Value> {
     ))
 }
 
-/// With `s` the bits of `value` below its top `bits + 1`, the bucket is `1 + (s << bits) +
-/// (value >> s)`. There is no branch, for the processor's sake and the verifier's.
 fn logarithmic_bucket(code: &mut Code, value: Word, bits: u8) -> Word {
-    const SHIFT_RIGHT: BinaryOp = BinaryOp::Shr { signed: false };
     let if_negative = code.with(BinaryOp::Shr { signed: true }, value, 63);
     let unless_negative = code.with(BinaryOp::Xor, if_negative, u64::MAX);
-    let mut rest = code.binary(BinaryOp::And, value, unless_negative);
-    let mut dropped = Word::Imm(0);
+    let rank = logarithmic_rank(code, value, bits);
+    let bucket = code.with(BinaryOp::Add, rank, 1);
+    code.binary(BinaryOp::And, bucket, unless_negative)
+}
+
+/// With `s` the bits of `number` below its top `bits + 1`, this is `(s << bits) + (number >> s)`.
+/// There is no branch, for the processor's sake and the verifier's.
+fn logarithmic_rank(code: &mut Code, number: Word, bits: u8) -> Word {
+    const SHIFT_RIGHT: BinaryOp = BinaryOp::Shr { signed: false };
+    let (mut rest, mut dropped) = (number, Word::Imm(0));
     for log in (0..6u8).rev() {
         // Drop `1 << log` bits if `bits + 1` of them remain.
         let largest_kept = (1u64 << ((1 << log) + bits)) - 1;
-        let margin = code.binary(BinaryOp::Sub, Word::Imm(largest_kept), rest);
+        // At first the number may have its top bit set, which the margin needs for its sign.
+        let halved = u64::from(log == 5);
+        let compared = code.with(SHIFT_RIGHT, rest, halved);
+        let margin = code.binary(BinaryOp::Sub, Word::Imm(largest_kept >> halved), compared);
         let is_over = code.with(SHIFT_RIGHT, margin, 63);
         let step = code.with(BinaryOp::Shl, is_over, log.into());
         rest = code.binary(SHIFT_RIGHT, rest, step);
         dropped = code.binary(BinaryOp::Add, dropped, step);
     }
     let first = code.with(BinaryOp::Shl, dropped, bits.into());
-    let bucket = code.binary(BinaryOp::Add, first, rest);
-    let bucket = code.with(BinaryOp::Add, bucket, 1);
-    code.binary(BinaryOp::And, bucket, unless_negative)
+    code.binary(BinaryOp::Add, first, rest)
+}
+
+fn quantiles(c: &mut Checker, call: &Call) -> Result<Value> {
+    let (value, int) = c.scalar(&call[0], &call.role("argument"))?;
+    let code = &mut c.code;
+    let sign = match int.signed {
+        true => code.with(BinaryOp::Shr { signed: true }, value, 63),
+        false => Word::Imm(0),
+    };
+    let flipped = code.binary(BinaryOp::Xor, value, sign);
+    let magnitude = code.binary(BinaryOp::Sub, flipped, sign);
+    let rank = logarithmic_rank(code, magnitude, QUANTILE_BITS);
+    let half = code.with(BinaryOp::And, sign, QUANTILE_BUCKETS.into());
+    let bucket = code.binary(BinaryOp::Add, rank, half);
+    Ok(aggregate(MapValue::Quantiles, bucket))
 }
 
 fn linear_histogram(c: &mut Checker, call: &Call) -> Result<Value> {

@@ -66,6 +66,9 @@ pub(super) const BUILTINS: &[Builtin] = &[
             let found = match c.map_value(map)? {
                 // Their one word means nothing, but an engine can tell whether they exist.
                 MapValue::Stats { .. }
+                | MapValue::Deviation { .. }
+                | MapValue::Quantiles
+                | MapValue::Distinct
                 | MapValue::Histogram { .. }
                 | MapValue::LinearHistogram { .. } => {
                     let value = c.code.allocate(Type::U64.shapes());

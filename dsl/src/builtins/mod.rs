@@ -2,15 +2,19 @@
 //! Those that can be written in the language are in `probes/stdlib` instead.
 
 mod aggregate;
+mod glob;
 mod maps;
 mod meta;
 mod network;
 mod output;
 mod probe;
 mod reference;
+mod sketch;
+mod speculation;
 mod stack;
 mod strings;
 mod system;
+mod table;
 mod task;
 
 use std::ops::RangeInclusive;
@@ -62,9 +66,11 @@ macro_rules! group {
     };
 }
 
-static GROUPS: [Group; 10] = [
+static GROUPS: [Group; 12] = [
     group!("Output and control", output, "output.bt"),
     group!("Aggregations", aggregate),
+    group!("Tables and live views", table),
+    group!("Speculation", speculation),
     group!("Maps", maps),
     group!("The probe", probe, "probe.bt"),
     group!("The current task", task, "task.bt"),
@@ -96,11 +102,19 @@ pub(crate) fn find(name: &str) -> Option<&'static Builtin> {
     all().find(|builtin| builtin.names.iter().any(answers))
 }
 
-/// Tells without parsing the library, which most scripts never need.
-pub(crate) fn library_defines(name: &str) -> bool {
+/// Whether bpftrace lacks the name, so that a script may have given it to something in C.
+pub(crate) fn is_extension(name: &str) -> bool {
+    const EXTENSIONS: &str = "basename commit container container_id descends_from dirname \
+        discard distinct ends_with entry fd_file fd_path glob heatmap latency nspid nsppid nstid \
+        pod printa quantiles speculate speculation starts_with stddev task_pid task_tid top";
+    EXTENSIONS.split(' ').any(|own| own == name)
+}
+
+/// The name and text of the file that has this macro. Most scripts need none of them parsed.
+pub(crate) fn library_file(name: &str) -> Option<(&'static str, &'static str)> {
     let header = format!("\nmacro {name}(");
     library_files()
-        .any(|(_, text)| memchr::memmem::find(text.as_bytes(), header.as_bytes()).is_some())
+        .find(|(_, text)| memchr::memmem::find(text.as_bytes(), header.as_bytes()).is_some())
 }
 
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
@@ -111,14 +125,16 @@ pub(crate) fn names() -> impl Iterator<Item = &'static str> {
         .chain(library)
 }
 
-pub(crate) fn parse_library(sources: &mut Sources) -> std::result::Result<Macros, Diagnostic> {
+pub(crate) fn parse_library(
+    name: &str,
+    text: &str,
+    sources: &mut Sources,
+) -> std::result::Result<Macros, Diagnostic> {
     let mut macros = Macros::default();
-    for (name, text) in library_files() {
-        let file = sources.add(Source::new(name, text));
-        for item in Parsed::new(file, text)?.items(&|_| true)? {
-            if let Item::Macro(definition) = item {
-                macros.add(definition)?;
-            }
+    let file = sources.add(Source::new(name, text));
+    for item in Parsed::new(file, text)?.items(&|_| true)? {
+        if let Item::Macro(definition) = item {
+            macros.add(definition)?;
         }
     }
     Ok(macros)

@@ -5,8 +5,8 @@ use crate::check::{Checker, Place, Result, Value};
 use crate::diagnostic::Severity;
 use crate::format::{Conversion, Format, Piece, Style};
 use crate::ir::{Action, AfterRead, BinaryOp, Data, Leaf, MapId, Op, Shape, Space, Word};
-use crate::syntax::ast::Expr;
-use crate::types::{Int, Type};
+use crate::syntax::ast::{Expr, ExprKind, Operator};
+use crate::types::{Arithmetic, Int, Type};
 
 const MOST_ARGUMENTS: usize = 129;
 const MOST_JOINED: u64 = 256;
@@ -25,13 +25,14 @@ pub(super) const BUILTINS: &[Builtin] = &[
             | Conversion | Takes | Prints |
             |---|---|---|
             | `%d` `%i` `%u` `%o` `%x` `%X` `%c` `%p` | an integer or pointer | as in C |
+            | `%f` | integers, joined by `+`, `-`, `*` and `/` | the result with decimals, worked out as it is printed |
             | `%s` | anything | as `print` does |
             | `%r` | a buffer | printable bytes as they are, others as `\xNN` |
             | `%rx`, `%rh` | a buffer | each byte as `\xNN`; as `NN` with spaces between |
             | `%gr` | an integer | the kernel's allocation flags by name |
 
-            > begin { printf("%-6s|%04x|%d\n", "ab", 255, -3); }
-            < ab    |00ff|-3
+            > begin { printf("%-6s|%04x|%d|%.1f%%\n", "ab", 255, -3, 2 / 3 * 100); }
+            < ab    |00ff|-3|66.7%
         "#,
         lower: |c, call| send_formatted(c, call, Action::Printf),
     },
@@ -139,10 +140,12 @@ pub(super) const BUILTINS: &[Builtin] = &[
         arity: 1..=2,
         doc: r#"
             void join(char **strings[, string separator])
+            string join(char **strings[, string separator])
 
             Prints an array of strings that ends in a null pointer, such as `args.argv`, on one
             line. The separator is a space by default. After 256 strings or 16 KiB the line ends
-            with `str_trunc_trailer`. Asynchronous.
+            with `str_trunc_trailer`. Asynchronous. Where a value is wanted, as in `@[join(args.argv)]`,
+            it gives the line and prints nothing; `max_strlen` then applies.
         "#,
         lower: join,
     },
@@ -176,6 +179,15 @@ pub(super) fn formatted(c: &mut Checker, call: &Call) -> Result<(Format, Vec<Val
     let text = c.literal_bytes(&call[0], &call.role("format"))?;
     let format =
         Format::parse(&text).map_err(|message| c.error(format!("{}: {message}", call.name)))?;
+    if format
+        .conversions()
+        .any(|conversion| conversion.flags.column)
+    {
+        return Err(c.error(format!(
+            "{}: only printa() takes conversions with an @",
+            call.name
+        )));
+    }
     let (supplied, expected) = (call.arguments.len() - 1, format.conversions().count());
     if supplied != expected {
         let amount = if supplied < expected {
@@ -194,6 +206,17 @@ pub(super) fn formatted(c: &mut Checker, call: &Call) -> Result<(Format, Vec<Val
 }
 
 fn formatted_value(c: &mut Checker, call: &Call, style: Style, argument: &Expr) -> Result<Value> {
+    if let (Style::Fixed, Some((arithmetic, left, right))) = (style, arithmetic(argument)) {
+        let sides = [
+            formatted_value(c, call, style, left)?,
+            formatted_value(c, call, style, right)?,
+        ];
+        let types = sides.each_ref().map(|side| side.ty.clone());
+        return Ok(Value::of_parts(
+            Type::Formula(arithmetic, types.into()),
+            &sides,
+        ));
+    }
     let mut value = c.value(argument)?;
     if style == Style::Text {
         if let Some(constant) = value.as_constant() {
@@ -204,32 +227,47 @@ fn formatted_value(c: &mut Checker, call: &Call, style: Style, argument: &Expr) 
             value = Value::data(Type::String(size), data);
         }
     }
-    let (fits, expected) = match style {
-        Style::Text => {
-            if matches!(value.ty, Type::Pointer(_)) {
-                c.at(argument.span, |c| {
-                    c.warn("%s prints this pointer as an address. For the text there, use str().")
-                });
-            }
-            return Ok(value);
-        }
-        Style::Buffer | Style::EscapedBuffer | Style::HexBuffer => {
-            (matches!(value.ty, Type::Buffer(_)), "buffer")
-        }
-        _ => {
-            value = value.numeric();
-            (value.as_scalar().is_some(), "integer")
-        }
-    };
-    if fits {
-        return Ok(value);
+    if style != Style::Text {
+        value = value.numeric();
     }
-    let message = format!(
-        "{}: this conversion expects a value of type {expected} ({} supplied)",
-        call.name,
-        value.shown_type()
-    );
-    Err(c.error_at(argument.span, message))
+    c.at(argument.span, |c| {
+        if style == Style::Text && matches!(value.ty, Type::Pointer(_)) {
+            c.warn("%s prints this pointer as an address. For the text there, use str().");
+        }
+        check_fit(c, call, style, &value.shown_type())
+    })?;
+    Ok(value)
+}
+
+pub(super) fn check_fit(c: &Checker, call: &Call, style: Style, ty: &Type) -> Result<()> {
+    let expected = match style {
+        Style::Text => return Ok(()),
+        Style::Buffer | Style::EscapedBuffer | Style::HexBuffer => {
+            (!matches!(ty, Type::Buffer(_))).then_some("buffer")
+        }
+        _ => ty.as_int().is_none().then_some("integer"),
+    };
+    expected.map_or(Ok(()), |expected| {
+        Err(c.error(format!(
+            "{}: this conversion expects a value of type {expected} ({ty} supplied)",
+            call.name
+        )))
+    })
+}
+
+/// The operator and its sides, if `expr` is a step that output can take with no rounding.
+pub(super) fn arithmetic(expr: &Expr) -> Option<(Arithmetic, &Expr, &Expr)> {
+    let ExprKind::Binary(operator, left, right) = &expr.kind else {
+        return None;
+    };
+    let arithmetic = match operator {
+        Operator::Add => Arithmetic::Add,
+        Operator::Subtract => Arithmetic::Subtract,
+        Operator::Multiply => Arithmetic::Multiply,
+        Operator::Divide => Arithmetic::Divide,
+        _ => return None,
+    };
+    Some((arithmetic, left, right))
 }
 
 pub(super) fn send(c: &mut Checker, action: Action, values: &[Value]) -> Result<Value> {
@@ -280,7 +318,13 @@ fn send_formatted(c: &mut Checker, call: &Call, action: fn(Format) -> Action) ->
 }
 
 fn debugf(c: &mut Checker, call: &Call) -> Result<Value> {
-    let (_, values) = formatted(c, call)?;
+    let (format, values) = formatted(c, call)?;
+    if format
+        .conversions()
+        .any(|conversion| conversion.style == Style::Fixed)
+    {
+        return Err(c.error("debugf() cannot print decimals"));
+    }
     let format = c.literal_bytes(&call[0], &call.role("format"))?;
     let format = c.code.constant(&format);
     let mut arguments = Vec::new();
@@ -396,6 +440,12 @@ fn join(c: &mut Checker, call: &Call) -> Result<Value> {
         end: Word::Imm(MOST_JOINED + 1),
         body,
     });
+    if call.wanted {
+        let ty = c.longest_string();
+        let src = Data::Buf(line);
+        let text = c.code.fill(ty.shapes()[0], |dst| Op::Assign { dst, src });
+        return Ok(Value::data(ty, Data::Buf(text)));
+    }
     send(
         c,
         Action::Join,

@@ -15,7 +15,7 @@ pub(super) const BUILTINS: &[Builtin] = &[
 
             The arguments by name, with their types: `args.filename`. Tracepoints, raw tracepoints,
             fentry and fexit have them, and so do uprobes in files with debug info. `sonde -lv PROBE`
-            lists them.
+            lists them. A probe on a [return](language.md#at-a-return) also has those of the entry.
         ",
         lower: |_, _| Ok(Value::new(Type::Void, Repr::Arguments)),
     },
@@ -27,7 +27,7 @@ pub(super) const BUILTINS: &[Builtin] = &[
             int arg1
 
             The arguments by position, at kprobes, uprobes, USDT probes and raw tracepoints. Cast
-            one to follow it: `(struct file *)arg0`.
+            one to follow it: `(struct file *)arg0`. A kretprobe or uretprobe has those of the entry.
         ",
         lower: positional,
     },
@@ -55,6 +55,29 @@ pub(super) const BUILTINS: &[Builtin] = &[
             Some(result) => c.parameter(result),
             None => Err(unavailable(c, call)),
         },
+    },
+    Builtin {
+        names: &["latency"],
+        arity: 0..=0,
+        doc: "
+            uint64 latency
+
+            The nanoseconds since the call began, in a probe on its
+            [return](language.md#at-a-return).
+        ",
+        lower: |c, _| c.latency(),
+    },
+    Builtin {
+        names: &["entry"],
+        arity: 1..=1,
+        doc: "
+            T entry(T expression)
+
+            In a probe on a [return](language.md#at-a-return), the value that the expression had
+            when the call began: `entry(str(arg0))`, `entry(ustack)`. It is evaluated at every
+            entry, and cannot use the probe's variables.
+        ",
+        lower: |c, call| c.at_entry(None, |c| c.value(&call[0])),
     },
     Builtin {
         names: &["probe"],
@@ -215,6 +238,9 @@ fn positional(c: &mut Checker, call: &Call) -> Result<Value> {
     if let Some(parameter) = signature.positional.get(number_in_name(call)) {
         return c.parameter(parameter);
     }
+    if signature.positional.is_empty() && signature.named.is_none() && c.has_entry() {
+        return c.at_entry(Some(call.name), |c| positional(c, call));
+    }
     Err(match signature.positional.len() {
         0 if signature.named.is_some() => unavailable(c, call)
             .with_hint("Use args.NAME; 'sonde -lv PROBE' lists the names.".to_owned()),
@@ -228,6 +254,9 @@ fn positional(c: &mut Checker, call: &Call) -> Result<Value> {
 }
 
 fn on_stack(c: &mut Checker, call: &Call) -> Result<Value> {
+    if c.signature()?.named.is_none() && c.has_entry() {
+        return c.at_entry(Some(call.name), |c| on_stack(c, call));
+    }
     let (
         Some(Location::Memory {
             base,

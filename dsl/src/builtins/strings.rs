@@ -104,6 +104,21 @@ pub(super) const BUILTINS: &[Builtin] = &[
         },
     },
     Builtin {
+        names: &["glob"],
+        arity: 2..=2,
+        doc: r#"
+            bool glob(text, string pattern)
+
+            Tells whether the whole text matches a literal pattern. `*` is any bytes, `/` included,
+            and `?` any one byte. `[a-z_]` is one of those bytes, and `[!a-z_]` any other.
+            `\\` takes the next character as it is.
+
+            > begin { print((glob("/lib/libc.so.6", "*/lib*.so.[0-9]"), glob("a.cpp", "*.c"))); }
+            < (true, false)
+        "#,
+        lower: super::glob::glob,
+    },
+    Builtin {
         names: &["str_concat"],
         arity: 2..=2,
         doc: r#"
@@ -227,7 +242,7 @@ fn place_of(c: &Checker, call: &Call, value: &Value) -> Result<Place> {
     })
 }
 
-fn text(c: &mut Checker, call: &Call, argument: &Expr) -> Result<Data> {
+pub(super) fn text(c: &mut Checker, call: &Call, argument: &Expr) -> Result<Data> {
     let mut value = c.operand(argument)?;
     if let Type::Pointer(_) = value.ty {
         value = read_string(c, call, value, None)?;

@@ -1,9 +1,9 @@
 //! The task in which a probe fired.
 
 use super::{Builtin, Call};
-use crate::check::{Checker, Result, Value};
+use crate::check::{Checker, Chore, Result, Value};
 use crate::host::NameTable;
-use crate::ir::{BinaryOp, Data, Input, Op, Shape, Space, Word};
+use crate::ir::{BinaryOp, CONTAINERS, Data, Input, Op, Shape, Space, Word};
 use crate::probe::ProbeKind;
 use crate::types::Type;
 
@@ -133,6 +133,69 @@ pub(super) const BUILTINS: &[Builtin] = &[
         lower: |c, _| Ok(Value::bool(c.options.child_pid.is_some())),
     },
     Builtin {
+        names: &["descends_from"],
+        arity: 1..=2,
+        doc: "
+            bool descends_from(int pid[, struct task_struct *task])
+
+            Tells whether the current thread, or `task`, is in the process `pid` or in one that it
+            started, however indirectly. `pid` is a literal, such as `cpid` or `$1`. A process that is
+            forked during the trace stays a descendant when its parent exits; one that was orphaned
+            earlier is none. `--follow` puts this test in front of every probe.
+        ",
+        lower: |c, call| {
+            let ancestor = c.number(&call[0], &call.role("pid"))?;
+            let mut arguments = c.lineage(ancestor)?.to_vec();
+            arguments.extend(call.arguments.get(1).cloned());
+            c.call_provided("__descends_from", &arguments)
+        },
+    },
+    Builtin {
+        names: &["container"],
+        arity: 0..=0,
+        doc: "
+            string container
+
+            The name of the task's [container](language.md#containers), or else its id. Empty outside one.
+        ",
+        lower: |c, _| container(c, 0),
+    },
+    Builtin {
+        names: &["container_id"],
+        arity: 0..=0,
+        doc: "
+            string container_id
+
+            The first 12 digits of the container's id, or its name if it has no such id.
+        ",
+        lower: |c, _| container(c, 1),
+    },
+    Builtin {
+        names: &["pod"],
+        arity: 0..=0,
+        doc: "
+            string pod
+
+            The task's Kubernetes pod, as `namespace/name`. Empty outside one.
+        ",
+        lower: |c, _| container(c, 2),
+    },
+    Builtin {
+        names: &["__pid_namespace"],
+        arity: 0..=0,
+        doc: "",
+        lower: |c, _| Ok(Value::integer(c.host.pid_namespace().unwrap_or(0).into())),
+    },
+    Builtin {
+        names: &["__new_cgroup"],
+        arity: 2..=2,
+        doc: "",
+        lower: |c, call| {
+            let values = [c.value(&call[0])?, c.value(&call[1])?];
+            super::output::send(c, crate::ir::Action::NewCgroup, &values)
+        },
+    },
+    Builtin {
         names: &["signal"],
         arity: 1..=1,
         doc: r#"
@@ -169,6 +232,18 @@ pub(super) const BUILTINS: &[Builtin] = &[
 
 pub(super) fn input(c: &mut Checker, input: Input) -> Result<Value> {
     Ok(Value::word(Type::U64, c.code.input(input)))
+}
+
+/// One of the strings that [`CONTAINERS`] has for the current cgroup.
+fn container(c: &mut Checker, which: usize) -> Result<Value> {
+    const MOST_CGROUPS: u32 = 1 << 16;
+    // Kubernetes allows 63 bytes for a namespace, and names few pods with more.
+    let names = Type::Tuple([Type::String(128), Type::String(64), Type::String(192)].into());
+    let map = c.hidden_map(CONTAINERS, Some(Type::U64), names)?;
+    c.limit_map(map, MOST_CGROUPS);
+    c.require(Chore::WatchCgroups);
+    let key = crate::check::leaves(&[c.code.input(Input::Cgroup)]);
+    Ok(c.get(map, key, false)?.0.parts().swap_remove(which))
 }
 
 fn identifier(c: &mut Checker, call: &Call, own: Input, global: Input) -> Result<Value> {

@@ -19,7 +19,7 @@ impl Checker<'_> {
         }
         // A field or element is found without being read.
         let found = match &target.kind {
-            ExprKind::Field(owner, name) => {
+            ExprKind::Field(owner, name) if !self.is_self(owner) => {
                 let owner = self.operand(owner)?;
                 self.member(&owner, name)?
                     .map(|(field, place)| (field.ty, place))
@@ -113,6 +113,9 @@ impl Checker<'_> {
     }
 
     pub(super) fn field_of(&mut self, owner: &Expr, name: &Name) -> Result<Value> {
+        if self.is_self(owner) {
+            return self.read_thread_local(name);
+        }
         let owner = self.operand(owner)?;
         self.field(owner, name)
     }

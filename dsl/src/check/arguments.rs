@@ -65,6 +65,16 @@ impl Checker<'_> {
         if (is_activity && self.point()?.kind == ProbeKind::Dotnet) || self.has_open_arguments()? {
             return Ok(self.inner_field(EventField::All, &name.text));
         }
+        let own = self.signature()?;
+        let is_own = (own.named.iter().flatten()).any(|parameter| parameter.name == *name.text);
+        if !is_own && self.has_entry() {
+            let saved_as = format!("args.{}", name.text);
+            match self.at_entry(Some(&saved_as), |this| this.named_argument(name)) {
+                // The probe's own arguments make the better hint.
+                Err(Stop::Error(_)) if own.named.is_some() => {}
+                outcome => return outcome,
+            }
+        }
         let parameters = self.named_parameters()?;
         if let Some(parameter) = parameters
             .iter()
@@ -90,6 +100,9 @@ impl Checker<'_> {
     pub(super) fn all_arguments(&mut self) -> Result<Value> {
         if self.has_open_arguments()? {
             return Ok(self.event_field(EventField::All, &Type::Dynamic));
+        }
+        if self.signature()?.named.is_none() && self.has_entry() {
+            return self.at_entry(Some("args"), Self::all_arguments);
         }
         let mut fields = Vec::new();
         for parameter in self.named_parameters()? {

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use crate::config::Config;
 use crate::ir::{
     Action, BinaryOp, Block, Buf, ConstId, Data, Dest, Event, EventId, Function, Input, Inst, Leaf,
-    Map, Op, Probe, Program, Reg, Shape, Site, SiteId, TableId, UnaryOp, Word,
+    Map, MapId, Op, Probe, Program, Reg, Shape, Site, SiteId, TableId, UnaryOp, Word,
 };
 use crate::source::Span;
 use crate::types::{Int, Type};
@@ -37,6 +37,8 @@ impl<T: Clone + Eq + std::hash::Hash> Pool<T> {
 pub struct Code {
     /// The text that the next instruction comes from.
     pub position: Site,
+    /// The speculation that holds what is printed from here on.
+    pub speculation: Option<Word>,
     /// Its `code` is the innermost open block.
     function: Function,
     events: Vec<Event>,
@@ -54,6 +56,7 @@ impl Code {
                 span: Span::default(),
                 expanded_from: None,
             },
+            speculation: None,
             function: Function::default(),
             events: Vec::new(),
             constants: Pool::new(),
@@ -79,6 +82,11 @@ impl Code {
 
     pub(super) fn take_function(&mut self) -> Function {
         std::mem::take(&mut self.function)
+    }
+
+    /// Makes `function` the one being emitted, and leaves in it the one that was.
+    pub(super) fn swap_function(&mut self, function: &mut Function) {
+        std::mem::swap(&mut self.function, function);
     }
 
     pub(super) fn finish(self, probes: Vec<Probe>, maps: Vec<Map>, config: Config) -> Program {
@@ -168,6 +176,24 @@ impl Code {
                 });
             }
         }
+    }
+
+    /// A loop whose `body` is given each number from `start` up to `end`.
+    pub fn count(&mut self, start: Word, end: Word, body: impl FnOnce(&mut Self, Word)) {
+        let counter = self.reg();
+        let body = self.block(|code| body(code, counter.into()));
+        self.emit(Op::Range {
+            counter,
+            start,
+            end,
+            body,
+        });
+    }
+
+    /// Emits `jump` if `word` is 0.
+    pub fn unless(&mut self, word: Word, jump: Op) {
+        let is_zero = self.with(BinaryOp::Eq, word, 0);
+        self.when(is_zero, |code| code.emit(jump));
     }
 
     pub fn reg(&mut self) -> Reg {
@@ -333,15 +359,51 @@ impl Code {
     }
 
     /// Sends an event to user space.
-    pub fn send(&mut self, action: Action, types: Vec<Type>, arguments: Vec<Leaf>) {
-        let event = EventId(self.events.len() as u32);
+    pub fn send(&mut self, mut action: Action, mut types: Vec<Type>, mut arguments: Vec<Leaf>) {
+        if let Some(speculation) = self.speculation.filter(|_| action.is_output()) {
+            action = Action::Hold(self.event(action, types.clone()));
+            types.insert(0, Type::U64);
+            arguments.insert(0, Leaf::Word(speculation));
+        }
+        let event = self.event(action, types);
+        self.emit(Op::Emit { event, arguments });
+    }
+
+    fn event(&mut self, action: Action, arguments: Vec<Type>) -> EventId {
         let site = self.site();
         self.events.push(Event {
             action,
-            arguments: types,
+            arguments,
             site,
         });
-        self.emit(Op::Emit { event, arguments });
+        EventId(self.events.len() as u32 - 1)
+    }
+
+    /// Reads a map's entry into `value`. Gives 1 if it is there, else 0.
+    pub fn get(&mut self, map: MapId, key: &[Word], value: Vec<Dest>) -> Word {
+        self.compute(|found| Op::MapGet {
+            map,
+            key: leaves(key),
+            value,
+            found: Some(found),
+        })
+    }
+
+    /// The value of a map whose values are this many words.
+    pub fn get_words(&mut self, map: MapId, key: &[Word], count: usize) -> Vec<Word> {
+        let regs: Vec<_> = (0..count).map(|_| self.reg()).collect();
+        self.get(map, key, regs.iter().copied().map(Dest::Reg).collect());
+        regs.into_iter().map(Word::Reg).collect()
+    }
+
+    pub fn put(&mut self, map: MapId, key: &[Word], value: Vec<Leaf>) {
+        let key = leaves(key);
+        self.emit(Op::MapSet { map, key, value });
+    }
+
+    pub fn delete(&mut self, map: MapId, key: &[Word]) {
+        let (key, found) = (leaves(key), None);
+        self.emit(Op::MapDelete { map, key, found });
     }
 
     /// How many events there are, for [`Code::forget_events`].
@@ -353,4 +415,8 @@ impl Code {
     pub(super) fn forget_events(&mut self, keep: usize) {
         self.events.truncate(keep);
     }
+}
+
+pub fn leaves(words: &[Word]) -> Vec<Leaf> {
+    words.iter().copied().map(Leaf::Word).collect()
 }

@@ -127,7 +127,7 @@ impl Checker<'_> {
     ) -> Branch {
         let was_dead = self.walk.dead;
         self.walk.dead |= is_dead;
-        let events = self.code.event_count();
+        let (events, saved) = (self.code.event_count(), self.entry.saved_count());
         let branch = self.apart(|this| match check(this)? {
             value
                 if value.ty == Type::Void
@@ -139,6 +139,7 @@ impl Checker<'_> {
         });
         if is_dead {
             self.code.forget_events(events);
+            self.entry.forget_saved(saved);
         }
         self.walk.dead = was_dead;
         branch
@@ -239,7 +240,7 @@ impl Checker<'_> {
         let int: Int = super::inference::join_ints(start_int, end_int);
         let counter = self.code.reg();
         let body = self.loop_body(|this| {
-            this.bind(name, Value::word(Type::Int(int), counter.into()))?;
+            this.bind(name, None, Value::word(Type::Int(int), counter.into()))?;
             this.statement(body).map(drop)
         })?;
         self.code.emit(Op::Range {
@@ -261,7 +262,7 @@ impl Checker<'_> {
             Value::of_leaves(value_type, value.clone()),
         ]);
         let body = self.loop_body(|this| {
-            this.bind(name, entry)?;
+            this.bind(name, None, entry)?;
             this.statement(body).map(drop)
         })?;
         self.code.emit(Op::ForEach {
@@ -282,6 +283,12 @@ impl Checker<'_> {
     }
 
     pub(super) fn leave_probe(&mut self, value: Option<&Expr>) -> Result<Value> {
+        if let Some(returning) = self.walk.returning.clone() {
+            return self.leave_function(&returning, value);
+        }
+        if self.entry.is_being_lowered() {
+            return Err(self.error("'return' cannot be used inside entry()"));
+        }
         let result = match value {
             Some(value) => self.scalar(value, "A probe's return value")?.0,
             None => Word::Imm(0),

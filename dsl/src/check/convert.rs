@@ -141,7 +141,7 @@ impl Checker<'_> {
     }
 
     /// Converts a value to its join with another type.
-    pub(super) fn widen(&mut self, value: &Value, joined: &Type) -> Result<Value> {
+    pub fn widen(&mut self, value: &Value, joined: &Type) -> Result<Value> {
         self.convert(value, joined).ok_or_else(|| {
             self.error(format!(
                 "Type mismatch: '{}' does not mix with '{joined}'",

@@ -168,9 +168,10 @@ impl Checker<'_> {
 
     /// Checks an expression for its type alone. None of it runs.
     pub fn unevaluated<T>(&mut self, check: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let events = self.code.event_count();
+        let (events, saved) = (self.code.event_count(), self.entry.saved_count());
         let (_, result) = self.apart(check);
         self.code.forget_events(events);
+        self.entry.forget_saved(saved);
         result
     }
 

@@ -88,12 +88,13 @@ pub fn join_ints(a: Int, b: Int) -> Int {
 /// The same aggregation, signed if either is.
 pub fn join_aggregations(old: &MapValue, new: &MapValue) -> Option<MapValue> {
     fn sign(kind: &mut MapValue) -> Option<&mut bool> {
-        use MapValue::{Average, Max, Min, Series, Stats, Sum};
+        use MapValue::{Average, Deviation, Max, Min, Series, Stats, Sum};
         match kind {
             Sum { signed }
             | Min { signed }
             | Max { signed }
             | Average { signed }
+            | Deviation { signed }
             | Stats { signed } => Some(signed),
             Series(series) => Some(&mut series.signed),
             _ => None,

@@ -24,6 +24,8 @@ pub struct Frame {
     pub call: Option<SiteId>,
     /// The library's macros never see the script's.
     is_library: bool,
+    /// The function whose body this is. Unlike a macro, it sees the script's maps.
+    pub function: Option<Rc<Macro>>,
     expressions: Vec<(Rc<str>, Rc<Expr>)>,
     /// The frame in which `expressions` are evaluated.
     caller: usize,
@@ -37,6 +39,14 @@ pub struct Frame {
 }
 
 impl Frame {
+    pub fn of_function(definition: &Rc<Macro>, call: SiteId) -> Self {
+        Self {
+            call: Some(call),
+            function: Some(definition.clone()),
+            ..Self::default()
+        }
+    }
+
     pub fn map(&self, name: &str) -> Option<MapId> {
         self.maps
             .iter()
@@ -105,11 +115,15 @@ impl Checker<'_> {
             script.macros.named(&name.text)
         };
         if let Some(definition) = overload(own, arguments) {
-            return self.expand(definition, arguments, false, wanted);
+            return match &definition.signature {
+                Some(signature) => self.call_function(definition, signature, arguments),
+                None => self.expand(definition, arguments, false, wanted),
+            };
         }
 
         let plain = name.text.strip_prefix("__builtin_").unwrap_or(&name.text);
-        if let Some(builtin) = builtins::find(plain) {
+        let is_taken = builtins::is_extension(&name.text) && self.is_defined_in_c(&name.text);
+        if let Some(builtin) = builtins::find(plain).filter(|_| !is_taken) {
             return builtin.lower(
                 self,
                 &Call {
@@ -119,9 +133,8 @@ impl Checker<'_> {
                 },
             );
         }
-        let library = builtins::library_defines(plain)
-            .then(|| self.library())
-            .transpose()?;
+        let file = builtins::library_file(plain).filter(|_| !is_taken);
+        let library = file.map(|file| self.library(file)).transpose()?;
         let provided = library
             .as_ref()
             .map_or(&[][..], |library| library.named(plain));
@@ -138,6 +151,40 @@ impl Checker<'_> {
             return Ok(value);
         }
         Err(self.unknown(name, is_bare, own.iter().chain(provided)))
+    }
+
+    fn is_defined_in_c(&self, name: &str) -> bool {
+        let c = &self.script.c;
+        !self.frames[self.frame].is_library
+            && (c.define(name).is_some() || c.find_enumerator(name).is_some())
+    }
+
+    /// Whether the script gives a bare name a meaning of its own.
+    pub fn is_defined(&self, name: &str) -> bool {
+        let frame = &self.frames[self.frame];
+        frame.expressions.iter().any(|(own, _)| &**own == name)
+            || (!frame.is_library && overload(self.script.macros.named(name), &[]).is_some())
+            || self.is_defined_in_c(name)
+    }
+
+    /// Calls a builtin or the library, whatever the script defines.
+    pub fn call_provided(&mut self, name: &str, arguments: &[Rc<Expr>]) -> Result<Value> {
+        let name = self.name(&format!("__builtin_{name}"));
+        self.call(&name, Some(arguments), true)
+    }
+
+    /// A name as if it stood at the expression being checked.
+    pub fn name(&self, text: &str) -> Name {
+        Name {
+            text: text.into(),
+            span: self.code.position.span,
+        }
+    }
+
+    /// An argument for [`Checker::call_provided`].
+    pub fn argument(&self, kind: ExprKind) -> Rc<Expr> {
+        let span = self.code.position.span;
+        Rc::new(Expr { kind, span })
     }
 
     fn unknown<'m>(
@@ -186,12 +233,6 @@ impl Checker<'_> {
         is_library: bool,
         wanted: bool,
     ) -> Result<Value> {
-        if self.frames.len() > MOST_FRAMES {
-            let name = &definition.name.text;
-            return Err(self.fatal(format!(
-                "Recursive macro call detected: {name} is over {MOST_FRAMES} calls deep"
-            )));
-        }
         let mut frame = Frame {
             call: Some(self.code.site()),
             is_library,
@@ -211,22 +252,40 @@ impl Checker<'_> {
                 _ => frame.expressions.push((own, argument.clone())),
             }
         }
+        self.in_frame(frame, &definition.name, |this| {
+            this.expression(&definition.body, wanted)
+        })
+    }
+
+    /// Checks the body of the macro or function `name`.
+    pub(super) fn in_frame(
+        &mut self,
+        frame: Frame,
+        name: &Name,
+        check: impl FnOnce(&mut Self) -> Result<Value>,
+    ) -> Result<Value> {
+        if self.frames.len() > MOST_FRAMES {
+            let name = &name.text;
+            return Err(self.fatal(format!(
+                "Recursive macro call detected: {name} is over {MOST_FRAMES} calls deep"
+            )));
+        }
         let caller = std::mem::replace(&mut self.frame, self.frames.len());
         self.frames.push(frame);
         self.declare_hoisted();
-        let value = self.expression(&definition.body, wanted);
+        let value = check(self);
         self.frames.pop();
         self.frame = caller;
         value
     }
 
-    fn library(&mut self) -> Result<Rc<Macros>> {
-        if self.library.is_none() {
-            let library = builtins::parse_library(&mut self.sources)
+    fn library(&mut self, (name, text): (&'static str, &str)) -> Result<Rc<Macros>> {
+        if !self.library.contains_key(name) {
+            let macros = builtins::parse_library(name, text, &mut self.sources)
                 .map_err(|error| Stop::Fatal(error.into()))?;
-            self.library = Some(Rc::new(library));
+            self.library.insert(name, Rc::new(macros));
         }
-        Ok(self.library.clone().unwrap_or_default())
+        Ok(self.library[name].clone())
     }
 
     /// A `#define` is a macro whose body is one expression.
@@ -264,6 +323,7 @@ impl Checker<'_> {
             Ok(Rc::new(Macro {
                 name: named(name),
                 parameters,
+                signature: None,
                 body,
             }))
         });
@@ -297,13 +357,14 @@ fn overload<'m>(overloads: &'m [Rc<Macro>], arguments: &[Rc<Expr>]) -> Option<&'
     };
     let fitting = overloads.iter().filter(|definition| {
         definition.parameters.len() == arguments.len()
-            && definition.parameters.iter().zip(arguments).all(accepts)
+            && (definition.signature.is_some()
+                || definition.parameters.iter().zip(arguments).all(accepts))
     });
     fitting.min_by_key(|definition| {
         definition
             .parameters
             .iter()
-            .filter(|each| each.sigil().is_none())
+            .filter(|each| each.sigil().is_none() || definition.signature.is_some())
             .count()
     })
 }

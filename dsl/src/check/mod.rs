@@ -13,15 +13,20 @@ mod control;
 mod convert;
 mod decisions;
 mod dynamic;
+mod entry;
 mod expression;
+mod functions;
 mod guess;
 mod inference;
 mod macros;
 mod maps;
 mod memory;
 mod operator;
+mod pairing;
 mod probes;
+mod threads;
 mod type_names;
+mod upkeep;
 mod value;
 mod variables;
 
@@ -37,9 +42,10 @@ use crate::script::{Macros, Script};
 use crate::source::{Sources, Span};
 use crate::syntax::ast::Macro;
 
-pub use code::Code;
+pub use code::{Code, leaves};
 pub use memory::Place;
-pub use type_names::is_type;
+pub use type_names::{is_type, storable};
+pub use upkeep::Chore;
 pub use value::{Aggregate, Origin, Repr, Value};
 
 /// Walks before giving up on types that keep changing.
@@ -78,14 +84,15 @@ pub struct Checker<'a> {
     pub code: Code,
     pub named_options: Vec<NamedOption>,
     sources: Sources,
-    /// Parsed on first use.
-    library: Option<Rc<Macros>>,
+    /// By file, parsed on first use.
+    library: HashMap<&'static str, Rc<Macros>>,
     /// `#define`s, parsed on first use.
     defines: HashMap<Rc<str>, Option<Rc<Macro>>>,
     decisions: decisions::Decisions,
     maps: maps::Maps,
     variables: variables::Variables,
     unit: probes::Unit,
+    entry: entry::Entry,
     frames: Vec<macros::Frame>,
     /// The frame whose names are in scope.
     frame: usize,
@@ -107,6 +114,10 @@ struct Walk {
     loops: usize,
     /// Inside a branch that never runs. It gives maps their types, and its errors do not count.
     dead: bool,
+    /// The innermost function that is being called.
+    returning: Option<functions::Returning>,
+    /// Each with the first text that asked for it.
+    chores: Vec<(Chore, Span)>,
 }
 
 pub fn check(script: &Script, sources: Sources, options: &Options, host: &dyn Host) -> Compilation {
@@ -117,12 +128,13 @@ pub fn check(script: &Script, sources: Sources, options: &Options, host: &dyn Ho
         code: Code::new(),
         named_options: Vec::new(),
         sources,
-        library: None,
+        library: HashMap::default(),
         defines: HashMap::default(),
         decisions: Default::default(),
         maps: Default::default(),
         variables: Default::default(),
         unit: Default::default(),
+        entry: Default::default(),
         frames: Vec::new(),
         frame: 0,
         walk: Walk::default(),
@@ -193,6 +205,13 @@ impl Checker<'_> {
         Err(Stop::Fatal(
             Diagnostic::new(Severity::Error, Vec::new(), message).into(),
         ))
+    }
+
+    /// The script's text at `span`.
+    pub fn source_text(&self, span: Span) -> &str {
+        let text = &self.sources.get(span.file).text;
+        text.get(span.start as usize..span.end as usize)
+            .unwrap_or_default()
     }
 
     /// A better spelling, unless there are too many errors for this one to be shown.

@@ -316,6 +316,11 @@ impl Checker<'_> {
         operator: Option<Operator>,
         value: &Expr,
     ) -> Result<Value> {
+        if let Some(name) = self.as_thread_local(target) {
+            let value = self.value(value);
+            self.assign_thread_local(name, operator, value)?;
+            return Ok(Value::void());
+        }
         match (&target.kind, operator) {
             (ExprKind::Variable(name), None) => self.assign_variable(name, target.span, value)?,
             (ExprKind::Map { name, key }, None) => self.assign_map(name, key.as_deref(), value)?,
@@ -351,6 +356,9 @@ impl Checker<'_> {
         operand: &Value,
         wanted: bool,
     ) -> Result<[Value; 2]> {
+        if let Some(name) = self.as_thread_local(target) {
+            return self.assign_thread_local(name, Some(operator), Ok(operand.clone()));
+        }
         match &target.kind {
             ExprKind::Variable(name) => {
                 let old = self.at(target.span, |this| this.read_for_update(name))?;

@@ -21,10 +21,24 @@ use crate::syntax::ast::{Expr, ExprKind, Name, Probe, UnaryOperator};
 #[derive(Clone, Default)]
 pub struct Unit {
     pub id: usize,
-    probe: usize,
-    span: Span,
+    pub(super) probe: usize,
+    pub(super) span: Span,
     pub points: Rc<[ProbePoint]>,
-    pub signature: Option<std::result::Result<Arc<Signature>, String>>,
+    pub signature: Option<Found>,
+    /// That of the points' entries, for a return probe.
+    pub entry_signature: Option<Found>,
+    /// What [`Stop::Split`] asks for.
+    pub split_by: SplitBy,
+}
+
+type Found = std::result::Result<Arc<Signature>, String>;
+
+#[derive(Clone, Copy, Default)]
+pub enum SplitBy {
+    #[default]
+    Signature,
+    EntrySignature,
+    Pairing,
 }
 
 #[derive(Default)]
@@ -43,7 +57,8 @@ impl Units {
 }
 
 impl Checker<'_> {
-    fn enter(&mut self, unit: Unit) {
+    pub(super) fn enter(&mut self, unit: Unit) {
+        self.entry.start_unit();
         self.code.take_function();
         self.code.position = ir::Site {
             span: unit.span,
@@ -87,7 +102,7 @@ impl Checker<'_> {
                     probe: index,
                     span,
                     points: points.into(),
-                    signature: None,
+                    ..Unit::default()
                 };
                 units.list.push(unit);
             }
@@ -193,27 +208,34 @@ impl Checker<'_> {
     pub(super) fn lower_units(&mut self, units: &mut Units) -> Result<Vec<ir::Probe>> {
         let mut waiting = std::mem::take(&mut units.list);
         waiting.reverse();
-        let mut probes = Vec::new();
+        let (mut probes, mut entries) = (Vec::new(), Vec::new());
         while let Some(unit) = waiting.pop() {
             let events = self.code.event_count();
             match self.lower_unit(&unit) {
                 Err(Stop::Split) => {
                     self.code.forget_events(events);
-                    waiting.extend(self.split(&unit, units).into_iter().rev());
+                    waiting.extend(self.split(&self.unit, units).into_iter().rev());
                 }
                 probe => {
-                    probes.push(probe?);
+                    let (probe, entry) = probe?;
+                    probes.push(probe);
+                    entries.extend(entry);
                     units.list.push(unit);
                 }
             }
         }
+        // Entries come after the script's own probes, whose time is then no part of `latency`.
+        probes.append(&mut entries);
+        probes.append(&mut self.upkeep_probes()?);
         Ok(probes)
     }
 
-    fn lower_unit(&mut self, unit: &Unit) -> Result<ir::Probe> {
+    /// Gives the probe, and the one that it needs on its call's entry.
+    fn lower_unit(&mut self, unit: &Unit) -> Result<(ir::Probe, Option<ir::Probe>)> {
         self.enter(unit.clone());
         let site = self.code.site();
         let probe = &self.script.probes[unit.probe];
+        self.skip_unless_followed()?;
         self.declare_hoisted();
         if let Some(predicate) = &probe.predicate {
             let passes = self.condition_or_unknown(predicate)?;
@@ -224,29 +246,43 @@ impl Checker<'_> {
             });
         }
         self.statement(&probe.body)?;
-        Ok(ir::Probe {
+        let entry = self.finish_entry(site)?;
+        let probe = ir::Probe {
             points: unit.points.to_vec(),
             body: self.code.take_function(),
             site,
-        })
+            purpose: ir::Purpose::Script,
+        };
+        Ok((probe, entry))
     }
 
     fn split(&self, unit: &Unit, units: &mut Units) -> Vec<Unit> {
+        let refine = |known: &Option<Found>, point: &ProbePoint| match known {
+            None => self.host.signature(point),
+            Some(_) => self.host.full_signature(point),
+        };
         let mut groups: Vec<(_, Vec<ProbePoint>)> = Vec::new();
         for point in unit.points.iter() {
-            let signature = match unit.signature {
-                None => self.host.signature(point),
-                Some(_) => self.host.full_signature(point),
-            };
-            match groups.iter_mut().find(|(own, _)| *own == signature) {
+            let mut traits = (unit.signature.clone(), unit.entry_signature.clone(), None);
+            let entry = || self.host.entry_of(point);
+            match unit.split_by {
+                SplitBy::Signature => traits.0 = Some(refine(&unit.signature, point)),
+                SplitBy::EntrySignature => {
+                    traits.1 = entry().map(|(entry, _)| refine(&unit.entry_signature, &entry));
+                }
+                SplitBy::Pairing => traits.2 = entry().map(|(_, pairing)| pairing),
+            }
+            match groups.iter_mut().find(|(own, _)| *own == traits) {
                 Some((_, points)) => points.push(point.clone()),
-                None => groups.push((signature, vec![point.clone()])),
+                None => groups.push((traits, vec![point.clone()])),
             }
         }
-        let part = |(signature, points): (_, Vec<_>)| Unit {
+        let part = |((signature, entry_signature, _), points): (_, Vec<_>)| Unit {
             id: units.next_id(),
             points: points.into(),
-            signature: Some(signature),
+            signature,
+            entry_signature,
+            split_by: SplitBy::default(),
             ..*unit
         };
         groups.into_iter().map(part).collect()

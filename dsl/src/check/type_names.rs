@@ -46,7 +46,8 @@ pub fn is_type(name: &str, c: &Definitions, host: &dyn Host) -> bool {
 }
 
 fn is_provided(name: &str) -> bool {
-    crate::builtins::find(name).is_some() || crate::builtins::library_defines(name)
+    use crate::builtins::{find, is_extension, library_file};
+    !is_extension(name) && (find(name).is_some() || library_file(name).is_some())
 }
 
 /// The type with room for any string, where `ty` only has room for the script's own.

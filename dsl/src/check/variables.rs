@@ -57,7 +57,9 @@ impl Checker<'_> {
     pub(super) fn in_scope<T>(&mut self, check: impl FnOnce(&mut Self) -> T) -> T {
         let frame = self.frame;
         self.frames[frame].scopes.push(Vec::new());
+        let speculation = self.code.speculation;
         let result = check(self);
+        self.code.speculation = speculation;
         let frame = &mut self.frames[frame];
         for name in frame.scopes.pop().unwrap_or_default() {
             frame.variables.insert(name, None);
@@ -89,6 +91,7 @@ impl Checker<'_> {
 
     pub(super) fn variable(&mut self, name: &Rc<str>) -> Result<usize> {
         if let Some(variable) = self.find_variable(name) {
+            self.require_at_hand(variable, name)?;
             return Ok(variable);
         }
         let frame = &self.frames[self.frame];
@@ -221,9 +224,9 @@ impl Checker<'_> {
         Ok(self.introduce(&name.text, Some(name.span), fixed))
     }
 
-    /// Declares a loop's variable.
-    pub(super) fn bind(&mut self, name: &Name, value: Value) -> Result<()> {
-        let variable = self.introduce_new(name, None)?;
+    /// Declares a loop's variable, or a function's parameter.
+    pub(super) fn bind(&mut self, name: &Name, fixed: Option<Type>, value: Value) -> Result<()> {
+        let variable = self.introduce_new(name, fixed)?;
         self.store(variable, &name.text, value)
     }
 
@@ -257,6 +260,7 @@ impl Checker<'_> {
     }
 
     fn store(&mut self, variable: usize, name: &str, value: Value) -> Result<()> {
+        self.require_at_hand(variable, name)?;
         let Live {
             is_fixed, operands, ..
         } = self.variables.live[variable];

@@ -6,9 +6,10 @@ use foldhash::HashMap;
 
 use super::bytes::push_fitted;
 use crate::config::Config;
-use crate::engine::{Cell, Row};
+use crate::engine::{Cell, Moments, Row};
 use crate::ir::{AfterRead, Aggregation, Map, Shape, Storage};
 use crate::record::push_word;
+use crate::types::Int;
 
 /// Bounds the memory of a map whose script sets no limit.
 const MOST_KEYS: u32 = 1 << 24;
@@ -40,6 +41,9 @@ pub enum Value {
     /// How many values were folded, and into what.
     Folded(Aggregation, u64, u64),
     Buckets(BTreeMap<u32, u64>, u32),
+    Maxima(BTreeMap<u32, u64>, u32),
+    /// Whether the values are signed.
+    Moments(Box<Moments>, bool),
 }
 
 impl Table {
@@ -48,6 +52,12 @@ impl Table {
             Storage::Leaves(shapes) => (Value::Leaves(zero_record(&shapes)), shapes),
             Storage::Aggregate(Aggregation::Buckets(count)) => {
                 (Value::Buckets(BTreeMap::new(), count), vec![Shape::Word])
+            }
+            Storage::Aggregate(Aggregation::Maxima(count)) => {
+                (Value::Maxima(BTreeMap::new(), count), vec![Shape::Word])
+            }
+            Storage::Aggregate(Aggregation::Moments { signed }) => {
+                (Value::Moments(Box::default(), signed), vec![Shape::Word])
             }
             Storage::Aggregate(fold) => (Value::Folded(fold, 0, 0), vec![Shape::Word]),
         };
@@ -163,6 +173,14 @@ impl Value {
                 let last = *count - 1;
                 *buckets.entry(word.min(last.into()) as u32).or_default() += 1;
             }
+            Value::Maxima(maxima, count) => {
+                let index = (word >> 8).min((*count - 1).into());
+                let greatest = maxima.entry(index as u32).or_default();
+                *greatest = (word & 0xff).max(*greatest);
+            }
+            Value::Moments(moments, signed) => {
+                moments.merge(&Moments::of(Int::new(8, *signed).number(word)));
+            }
             Value::Folded(aggregation, count, folded) => {
                 *folded = match *aggregation {
                     Aggregation::Count => *folded + 1,
@@ -196,6 +214,7 @@ impl Value {
             }
             Value::Folded(_, _, word) => push_word(record, word),
             Value::Buckets(ref buckets, _) => push_word(record, buckets.values().sum()),
+            Value::Maxima(..) | Value::Moments(..) => push_word(record, 0),
         }
     }
 
@@ -205,7 +224,10 @@ impl Value {
             Value::Leaves(ref record) => Cell::Leaves(record.clone()),
             Value::Folded(Aggregation::Mean { .. }, count, total) => Cell::Mean { count, total },
             Value::Folded(_, _, word) => Cell::Word(word),
-            Value::Buckets(ref buckets, _) => Cell::Buckets(buckets.clone().into_iter().collect()),
+            Value::Buckets(ref buckets, _) | Value::Maxima(ref buckets, _) => {
+                Cell::Buckets(buckets.clone().into_iter().collect())
+            }
+            Value::Moments(ref moments, _) => Cell::Moments(moments.clone()),
         }
     }
 }

@@ -94,6 +94,12 @@ impl<W: World> Engine for Evaluator<W> {
         Ok(self.state.maps[map.index()].rows(after))
     }
 
+    fn supply(&mut self, map: MapId, key: u64, value: Record<'_>) -> Result<()> {
+        let set = |entry: &mut maps::Value| entry.leaves().map(|own| *own = value.0.into());
+        self.state.maps[map.index()].update(&key.to_ne_bytes(), set);
+        Ok(())
+    }
+
     fn faults(&mut self) -> Vec<Fault> {
         self.state.faults.totals()
     }

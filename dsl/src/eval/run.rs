@@ -102,6 +102,9 @@ impl<W: World> Run<'_, W> {
                 Op::Binary { dst, op, left, right } => {
                     frame.set(dst, op.apply(frame.word(left), frame.word(right)));
                 }
+                Op::Input { dst, input: Input::Thread } => {
+                    frame.set(dst, self.world.input(Input::Tid) << 10);
+                }
                 Op::Input { dst, input } => frame.set(dst, self.world.input(input)),
                 Op::Lookup { dst, table, index } => {
                     let word = self.tables[table.index()].get(frame.word(index) as usize);

@@ -5,7 +5,7 @@ use crate::types::Type;
 
 #[derive(Debug, Clone)]
 pub struct Map {
-    /// With its `@`.
+    /// With its `@`, unless the compiler made the map for its own use.
     pub name: String,
     /// `None` for a map with no key.
     pub key: Option<Type>,
@@ -14,6 +14,10 @@ pub struct Map {
     /// The first use.
     pub site: SiteId,
 }
+
+/// The name of a map that user space fills, if the script has it: from a cgroup's id to three
+/// strings, which are its container's name, that container's id and its pod's name.
+pub const CONTAINERS: &str = "cgroup.containers";
 
 /// From `let @m = lruhash(100);`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,7 +60,22 @@ pub enum MapValue {
         step: u64,
     },
     Series(Series),
+    Deviation {
+        signed: bool,
+    },
+    /// A magnitude's bucket is one less than in a histogram of [`QUANTILE_BITS`]. Those of negative
+    /// values come [`QUANTILE_BUCKETS`] later.
+    Quantiles,
+    /// A HyperLogLog sketch. The top [`SKETCH_BITS`] of a value's hash choose a register, which
+    /// keeps the greatest position, from 1, of the lowest 1 among the other bits.
+    Distinct,
 }
+
+/// The middle of a bucket is then within 0.8% of every value in it.
+pub const QUANTILE_BITS: u8 = 6;
+pub const QUANTILE_BUCKETS: u32 = (65 - QUANTILE_BITS as u32) << QUANTILE_BITS;
+/// Gives a standard error of 1.6%.
+pub const SKETCH_BITS: u32 = 12;
 
 /// A time series, kept in a plain map. Two words follow the script's key: the interval's number
 /// modulo `intervals`, and the CPU. The value is three words: the interval's number (time on the
@@ -105,6 +124,13 @@ pub enum Aggregation {
     },
     /// This many counters; the value is the index of the one to increment.
     Buckets(u32),
+    /// A [`crate::engine::Moments`].
+    Moments {
+        signed: bool,
+    },
+    /// This many bytes, each the greatest that it was given. The value is a byte's index times 256,
+    /// plus the byte.
+    Maxima(u32),
 }
 
 impl MapValue {
@@ -121,11 +147,19 @@ impl MapValue {
             Self::Histogram { .. } => "hist",
             Self::LinearHistogram { .. } => "lhist",
             Self::Series(_) => "tseries",
+            Self::Deviation { .. } => "stddev",
+            Self::Quantiles => "quantiles",
+            Self::Distinct => "distinct",
         }
     }
 }
 
 impl Map {
+    /// Whether the map is the compiler's own, and so is never printed.
+    pub fn is_hidden(&self) -> bool {
+        !self.name.starts_with('@')
+    }
+
     pub fn key_shapes(&self) -> Vec<Shape> {
         let mut shapes = self.key.as_ref().map(Type::shapes).unwrap_or_default();
         if let MapValue::Series(_) = self.value {
@@ -145,6 +179,9 @@ impl Map {
             MapValue::Average { signed } | MapValue::Stats { signed } => {
                 Aggregation::Mean { signed }
             }
+            MapValue::Deviation { signed } => Aggregation::Moments { signed },
+            MapValue::Quantiles => Aggregation::Buckets(2 * QUANTILE_BUCKETS),
+            MapValue::Distinct => Aggregation::Maxima(1 << SKETCH_BITS),
             MapValue::Histogram { bits } => {
                 Aggregation::Buckets(1 + ((65 - u32::from(bits)) << bits))
             }

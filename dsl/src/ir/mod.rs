@@ -11,11 +11,14 @@ mod event;
 mod map;
 mod op;
 mod print;
+mod table;
 mod visit;
 
 pub use event::{Action, AfterRead, Event};
 pub use map::{Aggregation, Map, MapDeclaration, MapValue, Series, SeriesFold, Storage};
+pub use map::{CONTAINERS, QUANTILE_BITS, QUANTILE_BUCKETS, SKETCH_BITS};
 pub use op::{BinaryOp, Cause, EventField, FieldPart, Input, Op, Space, UnaryOp};
+pub use table::{Column, Layout, Statistic, Table};
 pub use visit::{Operand, walk, walk_mut};
 
 use crate::config::Config;
@@ -97,8 +100,26 @@ impl Site {
 pub struct Probe {
     pub points: Vec<ProbePoint>,
     pub body: Function,
-    /// The probe's name in the script.
+    /// The probe's name in the script, or the text that made the compiler add it.
     pub site: SiteId,
+    pub purpose: Purpose,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// The script has this probe.
+    Script,
+    /// It saves what one of the script's return probes asks about the call's entry.
+    Entry,
+    /// It keeps the compiler's own maps up to date, so it fires whichever process is traced.
+    Upkeep,
+}
+
+impl Probe {
+    /// Whether the compiler added the probe.
+    pub fn is_implicit(&self) -> bool {
+        self.purpose != Purpose::Script
+    }
 }
 
 #[derive(Debug, Clone, Default)]

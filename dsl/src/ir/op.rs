@@ -143,6 +143,9 @@ pub enum Input {
     NumaNode,
     /// The address of the current `task_struct`.
     Task,
+    /// Names the current thread: in the kernel, as [`Input::Task`] does. The 1,023 numbers that
+    /// follow it name no other thread.
+    Thread,
     /// Names the current process's address space, so that an address in it can be named later.
     AddressSpace,
     /// Nanoseconds.

@@ -137,6 +137,7 @@ impl Program {
             Action::Cat(_) => "Cat".into(),
             Action::System(_) => "System".into(),
             Action::Time(_) => "Time".into(),
+            Action::Table(_) => "Table".into(),
             Action::PrintMap(map, after) => format!("PrintMap({}, {after:?})", name(map)),
             Action::Clear(map) => format!("Clear({})", name(map)),
             Action::Zero(map) => format!("Zero({})", name(map)),

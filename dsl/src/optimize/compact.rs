@@ -1,6 +1,6 @@
 //! Drops unused registers, buffers and events, and closes the gaps in their numbers.
 
-use crate::ir::{Data, Function, Op, Operand, Program, Word, walk_mut};
+use crate::ir::{Action, Data, Function, Op, Operand, Program, Word, walk_mut};
 
 /// New numbers, in order of first use.
 struct Numbering {
@@ -53,6 +53,12 @@ pub fn remove_unused_events(program: &mut Program) {
                 events.renumber(&mut event.0);
             }
         });
+    }
+    // An event that a speculation holds is named only by the one that carries it.
+    for carrier in events.old.clone() {
+        if let Action::Hold(held) = &mut program.events[carrier].action {
+            events.renumber(&mut held.0);
+        }
     }
     program.events = events.select(&program.events);
 }

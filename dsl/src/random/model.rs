@@ -112,7 +112,7 @@ impl Map {
     }
 }
 
-const AGGREGATIONS: [(&str, bool); 12] = [
+const AGGREGATIONS: [(&str, bool); 15] = [
     ("count()", true),
     ("count()", true),
     ("sum(_)", true),
@@ -120,6 +120,9 @@ const AGGREGATIONS: [(&str, bool); 12] = [
     ("max(_)", true),
     ("avg(_)", true),
     ("stats(_)", false),
+    ("stddev(_)", false),
+    ("quantiles(_)", false),
+    ("distinct(_)", false),
     ("hist(_)", false),
     ("hist(_, 2)", false),
     ("hist(_, 5)", false),

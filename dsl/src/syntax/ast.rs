@@ -48,7 +48,15 @@ pub struct MapDeclaration {
 pub struct Macro {
     pub name: Name,
     pub parameters: Vec<Name>,
+    /// Present for a function, which `fn` defines.
+    pub signature: Option<Signature>,
     pub body: Expr,
+}
+
+#[derive(Debug)]
+pub struct Signature {
+    pub parameters: Vec<TypeName>,
+    pub result: Option<TypeName>,
 }
 
 #[derive(Debug)]

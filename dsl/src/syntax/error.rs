@@ -72,6 +72,7 @@ fn describe(rule: Rule) -> Option<&'static str> {
         Rule::probe | Rule::pattern => "a probe",
         Rule::field_name => "a field",
         Rule::type_name => "a type",
+        Rule::typed_parameter => "a parameter such as '$n: int64'",
         Rule::setting | Rule::setting_word => "a setting",
         _ => return None,
     })

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::ast::{Item, Macro, MapDeclaration, Name, Probe, Setting};
+use super::ast::{Item, Macro, MapDeclaration, Name, Probe, Setting, Signature};
 use super::{Builder, Pair, Result, Rule, parts, required};
 
 impl Builder<'_> {
@@ -38,9 +38,11 @@ impl Builder<'_> {
                 Item::Macro(Rc::new(Macro {
                     name,
                     parameters,
+                    signature: None,
                     body,
                 }))
             }
+            Rule::function => Item::Macro(Rc::new(self.function(inner)?)),
             Rule::probe => {
                 let body = required(inner.next_back());
                 let mut patterns = Vec::new();
@@ -63,6 +65,26 @@ impl Builder<'_> {
             }
             _ => return Ok(None),
         }))
+    }
+
+    fn function<'p>(
+        &mut self,
+        mut inner: impl DoubleEndedIterator<Item = Pair<'p>>,
+    ) -> Result<Macro> {
+        let name = self.name(&required(inner.next()));
+        let (mut names, mut parameters) = (Vec::new(), Vec::new());
+        for mut parameter in parts(required(inner.next())).map(parts) {
+            names.push(self.name(&required(parameter.next())));
+            parameters.push(self.type_name(required(parameter.next()))?);
+        }
+        let body = required(inner.next_back());
+        let result = inner.next().map(|ty| self.type_name(ty)).transpose()?;
+        Ok(Macro {
+            name,
+            parameters: names,
+            signature: Some(Signature { parameters, result }),
+            body: self.block(body)?,
+        })
     }
 
     fn setting(&self, pair: Pair) -> Result<Setting> {

@@ -173,6 +173,7 @@ fn parts(pair: Pair<'_>) -> impl DoubleEndedIterator<Item = Pair<'_>> {
                 | qualifier
                 | config_word
                 | else_word
+                | fn_word
                 | for_word
                 | if_word
                 | import_word

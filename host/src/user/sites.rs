@@ -29,7 +29,7 @@ const FAMILIES: [&str; 4] = ["dl_runtime_", "dl_start", "Unwind_", "morestack"];
 /// These find the calling library by their return address. They end in a jump only in a static program.
 const ASK_FOR_THEIR_CALLER: [&str; 4] = ["dlopen", "dlmopen", "dlsym", "dlvsym"];
 
-fn is_go(binary: &Binary, function: &Function) -> bool {
+pub fn is_go(binary: &Binary, function: &Function) -> bool {
     binary
         .go()
         .is_some_and(|table| table.find(function.address).is_some())

@@ -1,6 +1,89 @@
-//! Integers as digits.
+//! Numbers as digits, and the arithmetic that is done as they are printed.
+
+use std::cmp::Ordering;
+
+use sonde_dsl::record::Record;
+use sonde_dsl::types::{Arithmetic, Type};
 
 use super::escape::quoted;
+
+/// Whole for as long as that is exact.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Number {
+    Whole(i128),
+    Real(f64),
+}
+
+impl Number {
+    /// Reads an integer or a [`Type::Formula`].
+    pub fn read(ty: &Type, record: &mut Record) -> Self {
+        match ty {
+            Type::Formula(arithmetic, sides) => {
+                let left = Self::read(&sides[0], record);
+                left.apply(*arithmetic, Self::read(&sides[1], record))
+            }
+            _ => {
+                let word = record.word();
+                Self::Whole(ty.as_int().map_or(0, |int| int.number(word)))
+            }
+        }
+    }
+
+    pub fn quotient(dividend: i128, divisor: i128) -> Self {
+        match dividend.checked_rem(divisor) {
+            Some(0) => Self::Whole(dividend / divisor),
+            _ => Self::Real(dividend as f64 / divisor as f64),
+        }
+    }
+
+    pub fn apply(self, arithmetic: Arithmetic, other: Self) -> Self {
+        let whole = match (self, arithmetic, other) {
+            (Self::Whole(a), Arithmetic::Add, Self::Whole(b)) => a.checked_add(b),
+            (Self::Whole(a), Arithmetic::Subtract, Self::Whole(b)) => a.checked_sub(b),
+            (Self::Whole(a), Arithmetic::Multiply, Self::Whole(b)) => a.checked_mul(b),
+            (Self::Whole(a), Arithmetic::Divide, Self::Whole(b)) => return Self::quotient(a, b),
+            _ => None,
+        };
+        let (a, b) = (self.real(), other.real());
+        let real = match arithmetic {
+            Arithmetic::Add => a + b,
+            Arithmetic::Subtract => a - b,
+            Arithmetic::Multiply => a * b,
+            Arithmetic::Divide => a / b,
+        };
+        whole.map_or(Self::Real(real), Self::Whole)
+    }
+
+    pub fn real(self) -> f64 {
+        match self {
+            Self::Whole(number) => number as f64,
+            Self::Real(number) => number,
+        }
+    }
+
+    /// Rounded toward zero.
+    pub fn whole(self) -> i128 {
+        match self {
+            Self::Whole(number) => number,
+            Self::Real(number) => number as i128,
+        }
+    }
+
+    /// What a division by zero gave is no number, and comes before all that are.
+    pub fn is_defined(self) -> bool {
+        self.real().is_finite()
+    }
+
+    pub fn compare(self, other: Self) -> Ordering {
+        let rank = |number: Self| match number.is_defined() {
+            true => (true, number.whole(), number.real().fract()),
+            false => (false, 0, 0.0),
+        };
+        rank(self)
+            .partial_cmp(&rank(other))
+            .unwrap_or(Ordering::Equal)
+    }
+}
 
 /// Appends a number that came from a 64-bit word of either sign, or is a little past one.
 #[inline]

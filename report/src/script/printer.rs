@@ -75,7 +75,7 @@ impl<'a> Printer<'a> {
 
     /// Prints what `write` appends. In text, `ending` follows it.
     #[inline]
-    fn text_message(
+    pub(super) fn text_message(
         &mut self,
         kind: &str,
         ending: &[u8],

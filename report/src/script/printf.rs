@@ -1,10 +1,13 @@
 //! `printf` formats. This runs for every event, so it formats in place and never allocates.
 
+use std::io::Write;
+
 use sonde_dsl::format::{Conversion, Format, Piece, Style};
 use sonde_dsl::record::Record;
 use sonde_dsl::types::{Int, Type};
 
 use super::escape::{escaped_byte, hex_byte};
+use super::number::Number;
 use super::value::{Notation, Values, list};
 use super::{gfp, number};
 
@@ -48,6 +51,7 @@ impl Values<'_> {
             ) => {
                 return integer(out, conversion, int, record.word());
             }
+            (Style::Fixed, ..) => return fixed(out, conversion, Number::read(ty, record)),
             (Style::Pointer, _, Some(_)) => number::address(out, record.word()),
             (Style::Character, _, Some(_)) => notation.traced_text(out, &[record.word() as u8]),
             (Style::GfpFlags, _, Some(_)) => gfp::write(out, record.word()),
@@ -68,6 +72,35 @@ impl Values<'_> {
     }
 }
 
+/// `%f`. What a division by zero gave is a dash.
+pub(super) fn fixed(out: &mut Vec<u8>, conversion: &Conversion, number: Number) {
+    let (start, flags) = (out.len(), conversion.flags);
+    if !number.is_defined() {
+        out.push(b'-');
+        return pad(out, conversion, start, None);
+    }
+    match number.real() {
+        ..0.0 => out.push(b'-'),
+        _ if flags.plus => out.push(b'+'),
+        _ if flags.space => out.push(b' '),
+        _ => {}
+    }
+    let digits = out.len();
+    // Rust's formatter takes no more.
+    let decimals = conversion.precision.unwrap_or(6).min(u16::MAX.into()) as usize;
+    let _ = match number {
+        Number::Whole(whole) if decimals == 0 => write!(out, "{}", whole.unsigned_abs()),
+        Number::Whole(whole) => write!(out, "{}.{:0decimals$}", whole.unsigned_abs(), 0),
+        Number::Real(real) => write!(out, "{:.decimals$}", real.abs()),
+    };
+    pad(
+        out,
+        conversion,
+        start,
+        (flags.zeros && !flags.left).then_some(digits),
+    );
+}
+
 /// Cuts the text from `start` to `most` bytes, but not in the middle of a character.
 fn shorten(out: &mut Vec<u8>, start: usize, most: usize) {
     let mut end = start + most;
@@ -79,7 +112,12 @@ fn shorten(out: &mut Vec<u8>, start: usize, most: usize) {
 
 /// Widens the field that begins at `start`: with zeros at `zeros_at`, or else with spaces.
 #[inline]
-fn pad(out: &mut Vec<u8>, conversion: &Conversion, start: usize, zeros_at: Option<usize>) {
+pub(super) fn pad(
+    out: &mut Vec<u8>,
+    conversion: &Conversion,
+    start: usize,
+    zeros_at: Option<usize>,
+) {
     let Some(width) = conversion.width else {
         return;
     };

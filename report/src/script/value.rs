@@ -193,6 +193,7 @@ impl<'a> Values<'a> {
                 let filter = self.constant(record.word());
                 notation.traced_text(out, self.names.cgroup_paths(record.word(), filter));
             }
+            Type::Formula(..) => notation.number(out, number::Number::read(ty, record).whole()),
             Type::Username => {
                 notation.traced_text(out, self.names.user(record.word()).unwrap_or_default());
             }

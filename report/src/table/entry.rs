@@ -111,12 +111,9 @@ impl Entry {
                 .map(|(_, datum)| datum.clone());
         }
         let (map, statistic) = source.split_once('.').unwrap_or((source, ""));
-        let number = match statistic {
-            "deviation" => self.deviation(map),
-            _ => self
-                .of_map(map)
-                .and_then(|statistics| statistics.get(statistic)),
-        };
+        let number = self
+            .of_map(map)
+            .and_then(|statistics| statistics.get(statistic));
         Some(Datum::Number(number.unwrap_or(0)))
     }
 
@@ -125,16 +122,6 @@ impl Entry {
             .iter()
             .find(|(name, _)| name == map)
             .map(|(_, statistics)| statistics)
-    }
-
-    /// The sum of the squares would overflow a word, so `MAP_high` and `MAP_low` sum their halves.
-    fn deviation(&self, map: &str) -> Option<i128> {
-        let number = |suffix, statistic| {
-            Some(self.of_map(&format!("{map}{suffix}"))?.get(statistic)? as f64)
-        };
-        let (count, total) = (number("", "count")?, number("", "total")?);
-        let squares = number("_high", "")? * 2f64.powi(32) + number("_low", "")?;
-        Some((squares / count - (total / count).powi(2)).max(0.0).sqrt() as i128)
     }
 
     /// The entry's stacks, side by side if it has several, each under its field's name. `skip`

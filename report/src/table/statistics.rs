@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
 
-use sonde_dsl::engine::{Cell, Row};
+use sonde_dsl::engine::{Cell, Moments, Row};
 use sonde_dsl::ir::{Map, MapValue};
 use sonde_dsl::record::Record;
 
 use super::{Datum, Entry, json_list};
-use crate::script::Values;
+use crate::script::{Values, logarithmic_range, magnitude};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Statistics {
@@ -18,6 +18,7 @@ pub enum Statistics {
         count: u64,
         total: i128,
     },
+    Moments(Box<Moments>),
     /// The count for each range of values, both ends included.
     Ranges(BTreeMap<(i128, i128), u64>),
 }
@@ -48,6 +49,10 @@ impl Statistics {
                 count,
                 total: number(total),
             },
+            Cell::Moments(moments) => Statistics::Moments(moments),
+            Cell::Buckets(_) if matches!(value, MapValue::Quantiles | MapValue::Distinct) => {
+                Statistics::Number(magnitude(value, &cell).unwrap_or(0))
+            }
             Cell::Buckets(buckets) => {
                 let bits = if let MapValue::Histogram { bits } = value {
                     *bits
@@ -82,6 +87,7 @@ impl Statistics {
                 *count += more;
                 *total += added;
             }
+            (Statistics::Moments(own), Statistics::Moments(other)) => own.merge(&other),
             (Statistics::Ranges(own), Statistics::Ranges(other)) => {
                 other
                     .into_iter()
@@ -91,13 +97,15 @@ impl Statistics {
         }
     }
 
-    /// `count`, `total`, `average`, or a percentile such as `p99`. With no name, the main one.
+    /// `count`, `total`, `average`, `deviation`, or a percentile such as `p99`. With no name, the main one.
     pub fn get(&self, statistic: &str) -> Option<i128> {
         match (self, statistic) {
             (Statistics::Number(number), "") => Some(*number),
             (Statistics::Mean { total, .. }, "" | "total") => Some(*total),
             (Statistics::Mean { count, .. }, "count") => Some((*count).into()),
             (Statistics::Mean { count, total }, "average") => total.checked_div((*count).into()),
+            (Statistics::Moments(moments), "deviation") => Some(moments.deviation() as i128),
+            (Statistics::Moments(moments), _) => Self::mean_of(moments).get(statistic),
             (Statistics::Ranges(ranges), "" | "count") => Some(ranges.values().sum::<u64>().into()),
             // To within the width of the buckets.
             (Statistics::Ranges(ranges), "total") => Some(
@@ -119,8 +127,19 @@ impl Statistics {
         }
     }
 
+    fn mean_of(&Moments { count, total, .. }: &Moments) -> Self {
+        Statistics::Mean { count, total }
+    }
+
     pub(super) fn write_json(&self, out: &mut Vec<u8>) {
         match self {
+            Statistics::Moments(moments) => {
+                let (count, total, deviation) = (moments.count, moments.total, moments.deviation());
+                _ = write!(
+                    out,
+                    r#"{{"count": {count}, "total": {total}, "deviation": {deviation:.0}}}"#
+                )
+            }
             Statistics::Number(number) => _ = write!(out, "{number}"),
             Statistics::Mean { count, total } => {
                 _ = write!(out, r#"{{"count": {count}, "total": {total}}}"#)
@@ -134,10 +153,7 @@ impl Statistics {
 
 /// The values that a bucket of [`MapValue::Histogram`] counts. Negative ones count as 0.
 fn range(index: u32, bits: u32) -> (i128, i128) {
-    let rank = index.saturating_sub(1);
-    let shift = (rank >> bits).saturating_sub(1);
-    let low = i128::from(rank - (shift << bits)) << shift;
-    (low, low + (1 << shift) - 1)
+    logarithmic_range(index.saturating_sub(1), bits)
 }
 
 /// A key's fields, by name.

@@ -118,7 +118,9 @@ pub fn run(cx: &mut Emitter<'_>, events: &[Event], index: Operand, inputs: &dyn 
     for (position, run) in events[0].runs.iter().enumerate() {
         cx.set_site(run.site(program));
         cx.block(|cx, skip| {
-            skip_other_processes(cx, run.point(program).kind, skip);
+            if program.probes[run.probe.index()].purpose != ir::Purpose::Upkeep {
+                skip_other_processes(cx, run.point(program).kind, skip);
+            }
             let points: Vec<_> = events
                 .iter()
                 .map(|event| event.runs[position].point)

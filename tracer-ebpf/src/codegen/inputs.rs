@@ -20,7 +20,7 @@ impl Emitter<'_> {
             Input::Cgroup => Helper::Cgroup,
             Input::Cpu => Helper::Cpu,
             Input::NumaNode => Helper::NumaNode,
-            Input::Task => Helper::Task,
+            Input::Task | Input::Thread => Helper::Task,
             Input::Jiffies => Helper::Jiffies,
             Input::Random => Helper::Random,
             Input::Time(Clock::Monotonic) => Helper::MonotonicTime,

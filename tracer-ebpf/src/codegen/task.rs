@@ -1,11 +1,11 @@
 //! Ids and names of tasks, as the tracer's pid namespace sees them.
 
-use std::os::unix::fs::MetadataExt;
 use std::sync::OnceLock;
 
 use sonde_dsl::engine::EngineError;
 use sonde_dsl::ir::{Shape, Space, Word};
 use sonde_dsl::types::Int;
+use sonde_host::pid_namespace;
 
 use super::{Buffer, Bytes, Emitter};
 use crate::asm::{Alu, Control, Helper, Label, Linkage, Operand, Place, Var};
@@ -14,8 +14,7 @@ use crate::{features, gate, kernel_types};
 
 const COMM: Shape = Shape::Text(15);
 
-/// The kernel's `PROC_PID_INIT_INO` and `MAX_PID_NS_LEVEL`, and the size of its `struct upid`.
-const INITIAL_NAMESPACE: u64 = 0xefff_fffc;
+/// The kernel's `MAX_PID_NS_LEVEL`, and the size of its `struct upid`.
 const DEEPEST_NAMESPACE: u32 = 32;
 const UPID_SIZE: u32 = 16;
 
@@ -53,15 +52,6 @@ impl TaskFields {
     }
 }
 
-/// The inode of the tracer's pid namespace, unless that is the initial one.
-fn namespace() -> Option<u64> {
-    static NAMESPACE: OnceLock<Option<u64>> = OnceLock::new();
-    *NAMESPACE.get_or_init(|| {
-        let inode = std::fs::metadata("/proc/self/ns/pid").ok()?.ino();
-        (inode != INITIAL_NAMESPACE).then_some(inode)
-    })
-}
-
 impl Emitter<'_> {
     /// Whether the probe runs on events, so that a few nanoseconds matter.
     pub(super) fn is_hot(&self) -> bool {
@@ -90,7 +80,7 @@ impl Emitter<'_> {
     /// The kernel's helper for this knows only tasks that are in the very same namespace, and not
     /// those in the namespaces below it, which have ids here too.
     pub(super) fn local_id(&mut self, id: Id) -> Var {
-        if namespace().is_none() {
+        if pid_namespace().is_none() {
             return self.global_id(id);
         }
         let find_upid = self.upid_routine();
@@ -120,7 +110,7 @@ impl Emitter<'_> {
             let pid = cx.field(task, "task_struct", "thread_pid", Int::U64);
             let numbers = cx.offset("pid", "numbers");
             let upid = cx.add(pid, numbers);
-            let Some(namespace) = namespace() else {
+            let Some(namespace) = pid_namespace() else {
                 return cx.ret(upid);
             };
             let inode_offset = cx.offset("pid_namespace", "ns") + cx.offset("ns_common", "inum");

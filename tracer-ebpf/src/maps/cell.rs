@@ -4,8 +4,10 @@
 //! belongs to one CPU is shared by the probes that interrupt each other there.
 
 use sonde_dsl::ir::{Aggregation, BinaryOp, Dest, Leaf, Shape};
+use sonde_dsl::types::Int;
 
 use super::key::Key;
+use super::moments;
 use crate::asm::{Alu, Atomic, Builder, Control, Label, Operand, Place, Var};
 use crate::codegen::{Buffer, Emitter};
 
@@ -25,6 +27,10 @@ pub enum Cell {
     Extreme { flip: u64 },
     /// This many counters.
     Buckets(u32),
+    /// A count, then a sum and a sum of squares, each as a low word and a high word.
+    Moments { signed: bool },
+    /// This many bytes.
+    Maxima(u32),
 }
 
 /// One step for a cell.
@@ -64,6 +70,8 @@ impl From<Aggregation> for Cell {
             Aggregation::Max { signed } => Self::Extreme { flip: sign(signed) },
             Aggregation::Mean { signed } => Self::Mean { signed },
             Aggregation::Buckets(count) => Self::Buckets(count),
+            Aggregation::Moments { signed } => Self::Moments { signed },
+            Aggregation::Maxima(count) => Self::Maxima(count),
         }
     }
 }
@@ -79,7 +87,19 @@ impl Cell {
             Self::Total => 8,
             Self::Mean { .. } | Self::Extreme { .. } => 16,
             Self::Buckets(count) => count.saturating_mul(8),
+            Self::Moments { .. } => 40,
+            Self::Maxima(count) => count.next_multiple_of(8),
         }
+    }
+
+    /// Whether it is an array, of which a change touches one element.
+    pub fn is_array(&self) -> bool {
+        matches!(self, Self::Buckets(_) | Self::Maxima(_))
+    }
+
+    /// Whether a probe can read it as one number.
+    pub fn has_summary(&self) -> bool {
+        !self.is_array() && !matches!(self, Self::Moments { .. })
     }
 
     /// Each leaf of a plain value, with its offset.
@@ -124,7 +144,7 @@ impl Cell {
                 let (extreme, is_set) = (b.xor(first, flip), b.load_word(at.plus(8)));
                 b.mul(extreme, is_set)
             }
-            Self::Buckets(_) => b.var(0),
+            Self::Buckets(_) | Self::Maxima(_) | Self::Moments { .. } => b.var(0),
             Self::Total | Self::Leaves(_) => first,
         }
     }
@@ -144,9 +164,12 @@ impl Cell {
         }
     }
 
-    /// Writes the cell of a key that has had only this change. Not for [`Self::Buckets`].
+    /// Writes the cell of a key that has had only this change. Not for an array.
     pub fn start(&self, b: &mut Builder, at: Place, change: Change) {
         let (first, second): (Operand, Option<Operand>) = match (self, change) {
+            (&Self::Moments { signed }, Change::Fold(value)) => {
+                return moments::start(b, at, value, signed);
+            }
             (Self::Mean { .. }, Change::Fold(value)) => (1.into(), Some(value)),
             (&Self::Extreme { flip }, Change::Fold(value)) => {
                 (b.xor(value, flip).into(), Some(1.into()))
@@ -186,6 +209,15 @@ impl Cell {
                 let offset = cx.shl(bucket, 3);
                 let counter = cx.index(at, offset);
                 cx.atomic_add(counter, 1);
+            }
+            (&Self::Moments { signed }, Change::Fold(value)) => moments::add(cx, at, value, signed),
+            // Of two that race, the lesser may stay. A sketch is an estimate in any case.
+            (&Self::Maxima(count), Change::Fold(value)) => {
+                let (index, new) = (cx.shr(value, 8), cx.and(value, 0xff));
+                let index = cx.clamp(index, count - 1);
+                let byte = cx.index(at, index);
+                let old = cx.load(byte, Int::U8);
+                cx.when(new.above(old), |cx| cx.store(byte, Int::U8, new));
             }
             (_, Change::Fold(value)) => cx.atomic_add(at, value),
             (_, Change::Update { op, operand, old }) => update(cx, at, op, operand, old, lost),

@@ -14,6 +14,7 @@ mod cache;
 mod cell;
 
 mod key;
+mod moments;
 mod plan;
 mod pool;
 mod read;

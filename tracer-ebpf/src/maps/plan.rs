@@ -174,8 +174,12 @@ impl<'a> Planner<'a> {
         let is_plain = matches!(cell, Cell::Leaves(_));
         // Neither a probe nor a limit needs each key to be in one place.
         let scattered = !is_plain && usage.is_blind() && limit.is_none();
-        let sparse = scattered && matches!(cell, Cell::Buckets(_));
-        let cell = if sparse { Cell::Total } else { cell };
+        let sparse = scattered && cell.is_array();
+        let cell = match cell {
+            Cell::Buckets(_) if sparse => Cell::Total,
+            Cell::Maxima(_) if sparse => Cell::Extreme { flip: 0 },
+            whole => whole,
+        };
         let shares = self.shared.is_some() && !evicts;
         let tagged = shares || sparse || sides.count() > 1;
         let key = KeyLayout::new(shapes, tagged, usage.iterated || evicts);

@@ -79,7 +79,7 @@ impl Scalar {
             let (before, present) = (cx.load_word(all), cx.load_word(one));
             let present = cx.or(before, present);
             cx.store_word(all, present);
-            if !matches!(self.cell, Cell::Buckets(_)) {
+            if self.cell.has_summary() {
                 self.cell.gather(cx, all.plus(8), one.plus(8));
             }
         });

@@ -1,6 +1,6 @@
 //! What the whole script does with each map.
 
-use sonde_dsl::ir::{Action, AfterRead, BinaryOp, Op, ProbeId, Program};
+use sonde_dsl::ir::{Action, AfterRead, BinaryOp, CONTAINERS, Op, ProbeId, Program};
 use sonde_dsl::probe::ProbeKind;
 
 use crate::frequency::{Frequency, each_op, is_hot};
@@ -54,6 +54,9 @@ impl Usage {
                     usages[map.index()].reset |= frequency.kind != ProbeKind::End;
                 }
             });
+        }
+        if let Some(supplied) = program.maps.iter().position(|map| map.name == CONTAINERS) {
+            usages[supplied].insertions = u64::MAX;
         }
         usages
     }

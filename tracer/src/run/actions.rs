@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sonde_dsl::diagnostic::{Diagnostic, Severity};
+use sonde_dsl::engine::Row;
 use sonde_dsl::format::Format;
-use sonde_dsl::ir::{Action, AfterRead, Event, MapId};
-use sonde_dsl::record::Record;
+use sonde_dsl::ir::{Action, AfterRead, CONTAINERS, Event, MapId};
+use sonde_dsl::record::{Record, push_bytes};
 use sonde_dsl::types::Type;
-use sonde_report::script::{Notation, Problem, Selection};
+use sonde_report::script::{Notation, Problem, Screen, Selection};
 
 use super::session::Session;
 use super::{Buffering, external};
 use crate::log::reason;
+use crate::{containers, directory};
 
 /// The most printed events between two looks at the clock, the signals and the target.
 const BATCH: u32 = 8192;
@@ -26,7 +28,8 @@ impl Session<'_> {
         let is_unbuffered = self.settings.buffering == Buffering::None;
         let mut budget = BATCH;
         while budget > 0 {
-            let Some((id, mut record)) = self.engine.next_event() else {
+            let committed = self.committed.next_event();
+            let Some((id, mut record)) = committed.or_else(|| self.engine.next_event()) else {
                 return Ok(true);
             };
             budget -= 1;
@@ -51,6 +54,9 @@ impl Session<'_> {
                     let time = self.printer.values.wall_time(record.word());
                     (self.captures).write(file, time, record.word() as u32, record.bytes())?;
                 }
+                Action::Hold(held) => self.held.add(record.word(), *held, record),
+                Action::Commit => self.committed = self.held.settle(record.word()),
+                Action::Discard => _ = self.held.settle(record.word()),
                 _ => {
                     // These use the engine, which the record is borrowed from, and can be slow.
                     let leaves = record.0.to_vec();
@@ -73,12 +79,25 @@ impl Session<'_> {
 
     fn act(&mut self, event: &Event, mut record: Record) -> Result<()> {
         match event.action {
+            Action::PrintMap(map, after) if event.arguments.is_empty() => {
+                let rows = self.engine.read_map(map, after)?;
+                self.views.collect(map, rows, after != AfterRead::Keep);
+            }
+            Action::Table(ref table) => {
+                let screen = self.screen();
+                (self.views).table(&mut self.printer, table, event, record, screen);
+            }
+            Action::HeatMap(map) => {
+                let screen = self.screen();
+                (self.views).heat_map(&mut self.printer, map, event.site, screen);
+            }
+            Action::NewCgroup => self.name_cgroup(record.word(), record.bytes())?,
             Action::PrintMap(map, after) => {
                 let (top, divisor) = (record.word(), record.word());
                 self.print_map(map, after, Some(Selection { top, divisor }))?;
             }
-            Action::Clear(map) => _ = self.engine.read_map(map, AfterRead::Clear)?,
-            Action::Zero(map) => _ = self.engine.read_map(map, AfterRead::Zero)?,
+            Action::Clear(map) => _ = self.read_map(map, AfterRead::Clear)?,
+            Action::Zero(map) => _ = self.read_map(map, AfterRead::Zero)?,
             Action::Unwatch => self.engine.unwatch(record.word()),
             Action::Exit => self.exit = Some(record.word() as u8),
             Action::Message(severity, ref format) => self.message(severity, format, event, record),
@@ -89,7 +108,53 @@ impl Session<'_> {
             | Action::Print
             | Action::Join
             | Action::Time(_)
+            | Action::Hold(_)
+            | Action::Commit
+            | Action::Discard
             | Action::Packet(_) => {}
+        }
+        Ok(())
+    }
+
+    fn read_map(&mut self, map: MapId, after: AfterRead) -> Result<Vec<Row>> {
+        if after != AfterRead::Keep {
+            self.views.emptied(map);
+        }
+        Ok(self.engine.read_map(map, after)?)
+    }
+
+    /// Where live views are redrawn, if anywhere.
+    fn screen(&self) -> Option<Screen> {
+        let is_elsewhere = self.settings.output.is_some() || self.settings.prints_to_stderr;
+        super::screen()
+            .filter(|_| !is_elsewhere && !self.printer.is_json() && !self.printer.is_capturing())
+    }
+
+    fn containers(&self) -> Option<MapId> {
+        let position = self
+            .program
+            .maps
+            .iter()
+            .position(|map| map.name == CONTAINERS);
+        position.map(|index| MapId(index as u32))
+    }
+
+    /// Tells the probes which containers there are, if they ask.
+    pub(super) fn name_cgroups(&mut self) -> Result<()> {
+        for (id, path) in self.containers().iter().flat_map(|_| directory::cgroups()) {
+            self.name_cgroup(id, &path)?;
+        }
+        Ok(())
+    }
+
+    fn name_cgroup(&mut self, id: u64, path: &[u8]) -> Result<()> {
+        let container = containers::of_cgroup("/".as_ref(), &String::from_utf8_lossy(path));
+        if let Some((map, container)) = self.containers().zip(container) {
+            let mut names = Vec::new();
+            for name in [container.name, container.id, container.pod] {
+                push_bytes(&mut names, name.as_bytes());
+            }
+            self.engine.supply(map, id, Record(&names))?;
         }
         Ok(())
     }
@@ -102,7 +167,7 @@ impl Session<'_> {
         selection: Option<Selection>,
     ) -> Result<()> {
         let map = &self.program.maps[id.index()];
-        let rows = self.engine.read_map(id, after)?;
+        let rows = self.read_map(id, after)?;
         match selection {
             _ if self.sink.takes(map) => self.sink.map(map, rows, &mut self.printer.values)?,
             Some(selection) => self.printer.requested_map(map, &rows, selection),

@@ -42,6 +42,17 @@ pub fn open(path: Option<&Path>) -> Result<Box<dyn Write>> {
     Ok(Box::new(Patient(File::create(path).map_err(failed)?)))
 }
 
+/// The size of standard output, if that is a terminal.
+pub fn screen() -> Option<sonde_report::script::Screen> {
+    let size = rustix::termios::tcgetwinsize(io::stdout()).ok()?;
+    // Some terminals never say.
+    let or = |size: u16, usual| if size == 0 { usual } else { size.into() };
+    Some(sonde_report::script::Screen {
+        columns: or(size.ws_col, 80),
+        rows: or(size.ws_row, 24),
+    })
+}
+
 pub fn standard_error() -> Box<dyn Write> {
     Box::new(Patient(io::stderr()))
 }

@@ -175,6 +175,11 @@ impl Session<'_> {
                 "Queued system() commands that were not run: {skipped}"
             ));
         }
+        if let dropped @ 1.. = self.held.dropped {
+            (self.settings.log).warning(format_args!(
+                "Events dropped from the oldest speculations, for want of room: {dropped}"
+            ));
+        }
         if let lost @ 1.. = self.reported.lost_events {
             (self.settings.log).warning(format_args!("Total lost event count: {lost}"));
         }

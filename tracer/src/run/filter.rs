@@ -15,7 +15,11 @@ pub fn keep_matching(program: &mut Program, pattern: &str) -> Result<()> {
             ProbeKind::Begin | ProbeKind::End | ProbeKind::Signal
         ) || regex.is_match(&point.name)
     };
-    for probe in &mut program.probes {
+    for probe in program
+        .probes
+        .iter_mut()
+        .filter(|probe| !probe.is_implicit())
+    {
         let numbered = (0..).zip(&probe.points);
         let kept: Box<[u64]> = numbered
             .filter(|(_, point)| is_kept(point))
@@ -28,6 +32,9 @@ pub fn keep_matching(program: &mut Program, pattern: &str) -> Result<()> {
         probe.points.retain(is_kept);
     }
     program.probes.retain(|probe| !probe.points.is_empty());
+    if program.probes.iter().all(|probe| probe.is_implicit()) {
+        program.probes.clear();
+    }
     Ok(())
 }
 

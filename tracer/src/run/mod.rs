@@ -12,6 +12,7 @@ mod notify;
 mod session;
 mod settings;
 mod signals;
+mod speculations;
 mod target;
 
 use anyhow::Result;
@@ -24,7 +25,7 @@ use sonde_report::script::{Output, Printer, Values};
 use sonde_unprivileged::StandIn;
 use sonde_user::dotnet::Origin;
 
-pub use self::destination::{open, print, status_after, write_file};
+pub use self::destination::{open, print, screen, status_after, write_file};
 use self::session::Session;
 pub use self::session::probes_of;
 pub use self::settings::{Buffering, Goal, PrintEverything, Settings, Sink};
@@ -78,6 +79,7 @@ fn compile(script: Source, settings: &Settings, target: &Target) -> Compilation 
     let machine = settings.machine(target);
     let mut options = settings.compiler.clone();
     options.child_pid = target.child_pid();
+    options.follow = (settings.pid.or(target.child_pid())).filter(|_| settings.follows_descendants);
     // An option that only a dropped `comptime` branch reads is still the script's.
     let text = script.text.clone();
     let mut compilation = match settings.unprivileged {

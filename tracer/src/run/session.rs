@@ -10,11 +10,12 @@ use sonde_dsl::engine::{Engine, EngineError};
 use sonde_dsl::ir::{AfterRead, MapId, Probe, ProbeId, Program};
 use sonde_dsl::probe::{self, ProbeKind};
 use sonde_dsl::source::Sources;
-use sonde_report::script::Printer;
+use sonde_report::script::{Printer, Views};
 
 use super::external::Captures;
 use super::faults::Reported;
 use super::signals::Signals;
+use super::speculations::{Committed, Held};
 use super::{Buffering, Goal, Settings, Sink, Target, destination, explain, notify};
 
 /// How often the engine's fault counters are read, and a busy script's output is written.
@@ -30,6 +31,9 @@ pub struct Session<'a> {
     pub(super) captures: Captures<'a>,
     pub(super) signals: Signals,
     pub(super) reported: Reported,
+    pub(super) views: Views,
+    pub(super) held: Held,
+    pub(super) committed: Committed,
     /// What the script passed to `exit`, until it is acted on.
     pub(super) exit: Option<u8>,
     /// How many times the script has called `errorf`.
@@ -74,6 +78,9 @@ impl<'a> Session<'a> {
             captures: Captures::create(program)?,
             signals: Signals::catch(handled.chain([libc::SIGUSR1]))?,
             reported: Reported::default(),
+            views: Views::default(),
+            held: Held::default(),
+            committed: Committed::default(),
             exit: None,
             errors: 0,
             skipped_commands: 0,
@@ -99,6 +106,7 @@ impl<'a> Session<'a> {
     }
 
     fn run_phases(&mut self) -> Result<u8> {
+        self.name_cgroups()?;
         for probe in probes_of(self.program, ProbeKind::Begin) {
             self.engine.fire(probe, 1)?;
         }
@@ -116,6 +124,7 @@ impl<'a> Session<'a> {
             }
         };
         let status = self.run_end_probes()?;
+        self.views.finish(&mut self.printer);
 
         if self.settings.blank_lines_at_exit {
             self.printer.end_of_events();
@@ -133,8 +142,15 @@ impl<'a> Session<'a> {
     /// Returns how many probes there are, as bpftrace counts them.
     fn attach(&mut self) -> Result<usize> {
         let skipped = self.engine.attach()?;
+        // Those that were made while the probes were being attached.
+        self.name_cgroups()?;
+        let own = self
+            .program
+            .probes
+            .iter()
+            .filter(|probe| !probe.is_implicit());
         // The sites of one USDT probe are several points with one name.
-        let names = self.program.probes.iter().flat_map(|probe| {
+        let names = own.flat_map(|probe| {
             let span = self.program.sites[probe.site.index()].span;
             probe.points.iter().map(move |point| (span, &point.name))
         });
@@ -295,6 +311,7 @@ impl<'a> Session<'a> {
 
     fn print_all_maps(&mut self) -> Result<()> {
         let mut maps: Vec<_> = (0..).map(MapId).zip(&self.program.maps).collect();
+        maps.retain(|(_, map)| !map.is_hidden());
         maps.sort_by_key(|(_, map)| &map.name);
         maps.into_iter()
             .try_for_each(|(id, _)| self.print_map(id, AfterRead::Keep, None))

@@ -33,6 +33,8 @@ pub struct Settings {
     pub script_picks_processes: bool,
     /// Run a tool's script without eBPF, on these threads or on the command.
     pub unprivileged: Option<sonde_unprivileged::Target>,
+    /// Probes fire in the target's descendants too, and nowhere else.
+    pub follows_descendants: bool,
     /// Stop this long after the probes are attached.
     pub duration: Option<Duration>,
     /// A regular expression that probes must match.

@@ -1,8 +1,6 @@
 //! The hottest functions, a screenful at a time.
-//!
-//! The terminal's modes are left alone, so it is sound however sonde ends.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 
 use sonde_report::profile::{Kind, Profile};
 
@@ -10,9 +8,6 @@ use super::flags::Flags;
 
 const ROWS_IN_A_LOG: usize = 20;
 const HEADING_ROWS: usize = 3;
-const HOME: &str = "\x1b[H";
-const CLEAR_TO_LINE_END: &str = "\x1b[K";
-const CLEAR_BELOW: &str = "\x1b[J";
 
 pub struct LiveView {
     frequency: f64,
@@ -26,17 +21,14 @@ impl LiveView {
         Self {
             frequency: flags.number("frequency").unwrap_or(1) as f64,
             rows: flags.number("maxrows").map(|rows| rows as usize),
-            redraws: flags.output.is_none()
-                && !flags.is_set("noclear")
-                && io::stdout().is_terminal(),
+            redraws: flags.output.is_none() && !flags.is_set("noclear"),
             is_json: flags.is_set("json"),
         }
     }
 
     pub fn draw(&self, profile: &Profile, time: &str, out: &mut dyn Write) -> io::Result<()> {
-        let size = rustix::termios::tcgetwinsize(io::stdout()).ok();
-        let size = size.filter(|size| self.redraws && size.ws_col > 0);
-        let fitting = size.map(|size| usize::from(size.ws_row).saturating_sub(HEADING_ROWS + 1));
+        let screen = crate::run::screen().filter(|_| self.redraws);
+        let fitting = screen.map(|screen| screen.rows.saturating_sub(HEADING_ROWS + 1));
         let mut functions = profile.functions();
         functions.truncate(self.rows.or(fitting).unwrap_or(ROWS_IN_A_LOG));
 
@@ -68,16 +60,9 @@ impl LiveView {
             row([&own, &total, &cpu, module, &function.frame.name])
         }));
 
-        if !self.redraws {
-            return writeln!(out, "{}\n", lines.join("\n"));
+        match screen {
+            Some(screen) => out.write_all(screen.redraw(&lines).as_bytes()),
+            None => writeln!(out, "{}\n", lines.join("\n")),
         }
-        let width = size.map_or(usize::MAX, |size| usize::from(size.ws_col) - 1);
-        let mut screen = String::from(HOME);
-        for line in lines {
-            screen.extend(line.chars().take(width));
-            screen += CLEAR_TO_LINE_END;
-            screen.push('\n');
-        }
-        out.write_all((screen + CLEAR_BELOW).as_bytes())
     }
 }

@@ -8,8 +8,6 @@ use anyhow::{Result, bail, ensure};
 
 use super::flags::Flags;
 
-/// The inode of the pid namespace that the kernel starts with.
-const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
 const CGROUP2_MAGIC: u64 = 0x6367_7270;
 const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 
@@ -106,8 +104,6 @@ impl Target {
             [only] => only[which].clone(),
             all => Vec::from_iter(all.iter().map(|t| format!("({})", t[which]))).join(" && "),
         });
-        let namespace = fs::metadata("/proc/self/ns/pid").map(|file| file.ino());
-        let namespace = namespace.unwrap_or(FIRST_PID_NAMESPACE);
         // A parameter with no @ is not looked at unless it is used, so the map need not exist.
         let map = if any.contains("@followed") {
             "@followed"
@@ -118,12 +114,8 @@ impl Target {
             "// What is traced: the current thread, or the thread `task`.\n\
              macro is_target({map}) {{ {current} }}\n\
              macro is_target_task({map}, task) {{ {any} }}\n\
-             macro has_target() {{ {} }}\n\
-             \n\
-             macro pid_namespace() {{ {namespace} }}\n\
-             macro in_first_pid_namespace() {{ {} }}\n",
-            !self.tests.is_empty(),
-            namespace == FIRST_PID_NAMESPACE
+             macro has_target() {{ {} }}\n",
+            !self.tests.is_empty()
         )
     }
 }

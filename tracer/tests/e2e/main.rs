@@ -11,6 +11,7 @@ mod command_line;
 mod disk_tools;
 mod documentation;
 mod examples;
+mod extensions;
 mod function_tools;
 mod gcdump;
 mod harness_checks;

@@ -1,5 +1,6 @@
 //! Maps: their declarations, and what the walks have learnt of their key and value types.
 
+mod hidden;
 mod read;
 mod write;
 
@@ -12,6 +13,7 @@ use super::value::{Origin, Value};
 use super::{Checker, Result, Stop};
 use crate::diagnostic::{Diagnostic, did_you_mean};
 use crate::ir::{Map, MapDeclaration, MapId, MapValue, SiteId};
+use crate::source::Span;
 use crate::syntax::ast::Name;
 use crate::types::Type;
 
@@ -45,6 +47,8 @@ struct Facts {
     is_assigned: bool,
     waiting: Waiting,
     twin: Option<MapId>,
+    /// Where each part of the key was first written.
+    key_spans: Vec<Span>,
 }
 
 impl Maps {
@@ -60,6 +64,7 @@ impl Maps {
             is_assigned: false,
             waiting: Waiting::default(),
             twin: None,
+            key_spans: Vec::new(),
         });
         MapId(self.facts.len() as u32 - 1)
     }
@@ -122,7 +127,7 @@ impl Checker<'_> {
 
     pub(super) fn mention_map(&mut self, name: &Name) -> Result<MapId> {
         let frame = &self.frames[self.frame];
-        if frame.call.is_some() {
+        if frame.call.is_some() && frame.function.is_none() && name.sigil().is_some() {
             return frame.map(&name.text).ok_or_else(|| {
                 let text = &name.text;
                 let message = format!("Unhygienic access to map: {text}. Pass it into the macro.");
@@ -213,10 +218,11 @@ impl Checker<'_> {
                 ));
             } else if facts.is_used && facts.declaration.is_none() {
                 let hint = did_you_mean(&facts.name, &assigned);
-                self.report(
-                    Diagnostic::error(span, format!("Undefined map: {}", facts.name))
-                        .with_hint(hint),
-                );
+                let message = match facts.name.starts_with('@') {
+                    true => format!("Undefined map: {}", facts.name),
+                    false => format!("Nothing is ever assigned to {}", facts.name),
+                };
+                self.report(Diagnostic::error(span, message).with_hint(hint));
             }
         }
         let map = |facts: &Facts| Map {

@@ -1,7 +1,7 @@
 //! Keys, and reads of a map.
 
 use super::Facts;
-use crate::check::inference::join_value;
+use crate::check::inference::{join, join_value};
 use crate::check::value::Value;
 use crate::check::{Checker, Result, Stop};
 use crate::ir::{BinaryOp, Cause, Leaf, MapId, MapValue, Op, Word};
@@ -50,7 +50,18 @@ impl Checker<'_> {
         let key = key
             .map(|key| self.value(key).map(|value| (key, value)))
             .transpose()?;
-        let Facts { name, key: old, .. } = self.map(map);
+        let Facts {
+            name,
+            key: old,
+            key_spans,
+            ..
+        } = self.map(map);
+        if let ([], Some((expr, _))) = (&key_spans[..], &key) {
+            *key_spans = match &expr.kind {
+                ExprKind::Tuple(parts) => parts.iter().map(|part| part.span).collect(),
+                _ => vec![expr.span],
+            };
+        }
         let (name, old) = (name.clone(), old.clone());
         let ty = match (&old, &key) {
             (None | Some(None), None) => None,
@@ -71,6 +82,33 @@ impl Checker<'_> {
             Some(((_, key), ty)) => Ok(self.widen(&key, &ty)?.leaves().to_vec()),
             None => Ok(Vec::new()),
         }
+    }
+
+    /// Widens the keys of `maps` to one type, and gives that.
+    pub fn common_key(&mut self, maps: &[MapId]) -> Result<Option<Type>> {
+        let mut common = self.key_type(maps[0])?;
+        for &map in maps {
+            let own = self.key_type(map)?;
+            let joined = match (&common, &own) {
+                (None, None) => Some(None),
+                (Some(common), Some(own)) => join(common, own).map(Some),
+                _ => None,
+            };
+            common = joined.ok_or_else(|| {
+                let [first, other] = [maps[0], map].map(|map| self.map(map).name.clone());
+                self.error(format!("{first} and {other} have different types of key"))
+            })?;
+        }
+        for &map in maps {
+            self.walk.changed |= self.map(map).key.replace(common.clone()) != Some(common.clone());
+        }
+        Ok(common)
+    }
+
+    /// The text of each part of the key, where the script first gives one.
+    pub fn key_texts(&self, map: MapId) -> Vec<String> {
+        let spans = self.maps.facts[map.index()].key_spans.iter();
+        spans.map(|&span| self.source_text(span).into()).collect()
     }
 
     /// The type that reading an entry gives.

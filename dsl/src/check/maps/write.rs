@@ -59,7 +59,7 @@ impl Checker<'_> {
     }
 
     /// Widens the map's value type to hold `value`, and converts it.
-    fn admit(&mut self, map: MapId, value: Value) -> Result<Value> {
+    pub(super) fn admit(&mut self, map: MapId, value: Value) -> Result<Value> {
         let new = match &value.repr {
             Repr::Aggregate(aggregate) => aggregate.kind.clone(),
             _ => MapValue::Plain(value.ty.clone()),

@@ -37,3 +37,6 @@ pub fn register(name: &str) -> Option<Register> {
     let index = SAVED.iter().position(|saved| *saved == name)?;
     Some(Register(index as u16 * 8))
 }
+
+/// Where Go code keeps the address of the running goroutine.
+pub const GOROUTINE: &str = "r14";

@@ -131,21 +131,24 @@ impl Histogram {
         }
     }
 
+    /// The name of the values in the buckets from `first` to `last`.
+    pub fn label(&self, first: u32, last: u32) -> String {
+        let start = first
+            .checked_sub(1)
+            .and_then(|before| self.scale.end_of(before));
+        match (start, self.scale.end_of(last)) {
+            (Some(start), Some(end)) if start.value() + 1 == end.value() => format!("[{start}]"),
+            (Some(start), Some(end)) => format!("[{start}, {end})"),
+            (Some(start), None) => format!("[{start}, ...)"),
+            (None, Some(end)) => format!("(..., {end})"),
+            (None, None) => "(..., ...)".into(),
+        }
+    }
+
     fn draw(&self, out: &mut Vec<u8>) {
         let tallest = self.counts.iter().copied().max().unwrap_or(0);
-        for (start, end, count) in self.buckets() {
-            let line = out.len();
-            let _ = match (start, end) {
-                (Some(start), Some(end)) if start.value() + 1 == end.value() => {
-                    write!(out, "[{start}]")
-                }
-                (Some(start), Some(end)) => write!(out, "[{start}, {end})"),
-                (Some(start), None) => write!(out, "[{start}, ...)"),
-                (None, Some(end)) => write!(out, "(..., {end})"),
-                (None, None) => Ok(()),
-            };
-            out.resize(out.len().max(line + 16), b' ');
-            let _ = write!(out, "{count:8} |");
+        for (index, &count) in (self.first..).zip(&self.counts) {
+            let _ = write!(out, "{:16}{count:8} |", self.label(index, index));
             // Single precision, so that every bar is as long as bpftrace's.
             let length = (count as f32 / tallest as f32 * BAR_WIDTH as f32) as usize;
             let bar = out.len();

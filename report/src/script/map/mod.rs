@@ -1,17 +1,24 @@
 //! Whole maps.
 
+mod heat;
 mod histogram;
 mod order;
 mod series;
+mod statistic;
+mod table;
+mod views;
 
 use sonde_dsl::engine::{Cell, Row};
-use sonde_dsl::ir::{Map, MapValue};
+use sonde_dsl::ir::{Map, MapValue, Statistic};
 use sonde_dsl::record::Record;
 use sonde_dsl::types::Type;
 
 use self::histogram::Histogram;
+pub(crate) use self::statistic::logarithmic_range;
+use self::statistic::{distinct_values, statistic};
+pub use self::views::{Screen, Views};
 use super::escape::{json_string, quoted};
-use super::number::of_word;
+use super::number::{Number, of_word};
 use super::printer::Printer;
 use super::value::{Notation, Values, list};
 
@@ -87,6 +94,7 @@ impl Printer<'_> {
             _ if entries.len() == 0 => return,
             MapValue::Histogram { .. } | MapValue::LinearHistogram { .. } => "hist",
             MapValue::Series(_) => "tseries",
+            MapValue::Quantiles => "quantiles",
             _ => "map",
         };
         let braces = map.key.is_some() || entries.len() == 0;
@@ -118,7 +126,13 @@ fn is_drawn(map: &Map) -> bool {
 
 /// The one number that a value shows and is sorted by, if it has one.
 pub(crate) fn magnitude(value: &MapValue, cell: &Cell) -> Option<i128> {
+    let of = |wanted| statistic(value, cell, wanted).map_or(0, Number::whole);
     let word = match cell {
+        Cell::Moments(_) => return Some(of(Statistic::Deviation)),
+        Cell::Buckets(_) if *value == MapValue::Quantiles => return Some(of(Statistic::MEDIAN)),
+        Cell::Buckets(registers) if *value == MapValue::Distinct => {
+            return Some(distinct_values(registers));
+        }
         Cell::Word(word) | Cell::Mean { total: word, .. } => *word,
         Cell::Leaves(leaves) => Record(leaves).word(),
         Cell::Buckets(buckets) => return Some(buckets.iter().map(|&(_, n)| i128::from(n)).sum()),
@@ -128,6 +142,7 @@ pub(crate) fn magnitude(value: &MapValue, cell: &Cell) -> Option<i128> {
         MapValue::Plain(Type::Dynamic) => of_word(word, true),
         MapValue::Plain(Type::Enum(ref definition)) => definition.int.number(word),
         MapValue::Plain(_) | MapValue::Series(_) => return None,
+        MapValue::Deviation { .. } | MapValue::Quantiles | MapValue::Distinct => 0,
         MapValue::Count | MapValue::Histogram { .. } | MapValue::LinearHistogram { .. } => {
             word.into()
         }
@@ -172,6 +187,17 @@ impl Values<'_> {
             (MapValue::Plain(ty), Cell::Leaves(leaves)) if !matches!(ty, Type::Int(_)) => {
                 self.write(out, ty, &mut Record(leaves), notation);
             }
+            (MapValue::Quantiles, _) => {
+                let of = |name| {
+                    let number =
+                        Statistic::named(name).and_then(|wanted| statistic(value, cell, wanted));
+                    number.map_or(0, Number::whole) / if name == "count" { 1 } else { divisor }
+                };
+                let fields =
+                    ["count", "p50", "p90", "p99", "p99_9", "max"].map(|name| (name, of(name)));
+                notation.fields(out, fields, |out, number| notation.number(out, number));
+            }
+            (MapValue::Distinct, _) => notation.number(out, divided()),
             (_, Cell::Buckets(buckets)) => {
                 Histogram::new(value, buckets, divisor as u64).write(out, notation);
             }

@@ -99,12 +99,23 @@ impl Keys<'_> {
 
 /// The last `top` rows (all, for 0), least first.
 pub fn sorted<'r>(program: &Program, map: &Map, rows: &'r [Row], top: u64) -> Vec<&'r Row> {
+    let value = |row: &Row| magnitude(&map.value, &row.cell).unwrap_or(0);
+    sorted_by(program, map, rows, top, value)
+}
+
+/// As [`sorted`], by another value.
+pub fn sorted_by<'r>(
+    program: &Program,
+    map: &Map,
+    rows: &'r [Row],
+    top: u64,
+    value: impl Fn(&Row) -> i128 + Copy,
+) -> Vec<&'r Row> {
     let collations = map.key.as_ref().map(collations).unwrap_or_default();
     let keys = Keys {
         program,
         collations,
     };
-    let value = |row: &Row| magnitude(&map.value, &row.cell).unwrap_or(0);
     let least = rows.iter().map(value).min().unwrap_or(0);
     let rank = |row| ((value(row) - least).try_into().unwrap_or(u64::MAX), row);
     let mut ranked: Vec<(u64, &Row)> = rows.iter().map(rank).collect();

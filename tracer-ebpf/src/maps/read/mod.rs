@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use sonde_dsl::engine::{EngineError, Result, Row};
 use sonde_dsl::ir::{AfterRead, Map, MapId, ProbeId};
-use sonde_dsl::record::Record;
+use sonde_dsl::record::{Record, push_bytes};
 
 use self::hash::in_batches;
 use self::tiers::Tiers;
@@ -20,6 +20,7 @@ use super::key::tag;
 use super::scalar::Scalar;
 use super::table::{Roster, Table};
 use super::{Layout, Maps, Planned};
+use crate::codegen::Buffer;
 use crate::events::{Listener, StackSource, usable_cpus};
 use crate::load::Loaded;
 
@@ -165,6 +166,25 @@ impl MapReader {
             }
         };
         Ok(totals.into_rows(&map.key_shapes(), &map.storage(), cell, stacks))
+    }
+
+    /// `value` is a record of strings.
+    pub fn supply(&self, id: MapId, key: u64, mut value: Record<'_>) -> Result<()> {
+        let Planned { map, layout, .. } = &self.maps[id.index()];
+        let Layout::Table(table) = layout else {
+            return Ok(());
+        };
+        let mut cell = Vec::new();
+        for (shape, offset) in table.cell.leaves() {
+            let text = value.bytes();
+            let text = &text[..text.len().min(Buffer::capacity(shape) as usize)];
+            match Buffer::is_counted(shape) {
+                true => push_bytes(&mut cell, text),
+                false => cell.extend(text),
+            }
+            cell.resize((offset + Buffer::size(shape)) as usize, 0);
+        }
+        (self.insert(table, 0, &word_key(table, key), &cell)).map_err(|error| failure(map, &error))
     }
 
     fn read_scalar(&self, scalar: &Scalar, after: AfterRead) -> Totals {

@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 
 use foldhash::HashMap;
-use sonde_dsl::engine::{self, Row};
+use sonde_dsl::engine::{self, Moments, Row};
 use sonde_dsl::ir::{Shape, Storage};
 use sonde_dsl::record::{Record, push_bytes, push_word};
 
@@ -11,6 +11,7 @@ use crate::codegen::Buffer;
 use crate::events::{StackSource, expand_stacks, has_stacks};
 use crate::maps::cell::Cell;
 use crate::maps::key::{KeyLayout, tag};
+use crate::maps::moments;
 use crate::maps::table::Table;
 
 /// What is known so far about one key.
@@ -22,6 +23,8 @@ enum Total {
     /// As in [`Cell::Extreme`].
     Greatest([u64; 2]),
     Buckets(Vec<(u32, u64)>),
+    Maxima(Vec<(u32, u64)>),
+    Moments(Box<Moments>),
 }
 
 impl Total {
@@ -41,6 +44,11 @@ impl Total {
                 let buckets = (0..count).map(|bucket| (bucket, words.word()));
                 Self::Buckets(buckets.filter(|&(_, count)| count != 0).collect())
             }
+            Cell::Maxima(count) => {
+                let maxima = (0..count).zip(bytes.iter().map(|&byte| u64::from(byte)));
+                Self::Maxima(maxima.filter(|&(_, byte)| byte != 0).collect())
+            }
+            Cell::Moments { .. } => Self::Moments(moments::decode(words).into()),
         }
     }
 
@@ -53,15 +61,21 @@ impl Total {
                 *ours = [0, 1].map(|word| ours[word].max(theirs[word]));
             }
             (Self::Buckets(ours), Self::Buckets(theirs)) => {
-                for (bucket, count) in theirs {
-                    match ours.binary_search_by_key(&bucket, |&(bucket, _)| bucket) {
-                        Ok(at) => ours[at].1 += count,
-                        Err(at) => ours.insert(at, (bucket, count)),
-                    }
-                }
+                merge_elements(ours, theirs, u64::wrapping_add);
             }
+            (Self::Maxima(ours), Self::Maxima(theirs)) => merge_elements(ours, theirs, u64::max),
+            (Self::Moments(ours), Self::Moments(theirs)) => ours.merge(&theirs),
             // The first is the one that probes find.
             _ => {}
+        }
+    }
+}
+
+fn merge_elements(ours: &mut Vec<(u32, u64)>, theirs: Vec<(u32, u64)>, both: fn(u64, u64) -> u64) {
+    for (index, value) in theirs {
+        match ours.binary_search_by_key(&index, |&(index, _)| index) {
+            Ok(at) => ours[at].1 = both(ours[at].1, value),
+            Err(at) => ours.insert(at, (index, value)),
         }
     }
 }
@@ -97,7 +111,11 @@ impl Totals {
     pub fn add_entry(&mut self, table: &Table, key: &[u8], cell: &[u8]) {
         let total = if table.sparse {
             let bucket = Record(key).word() as u32 >> tag::BUCKET_SHIFT;
-            Total::Buckets(vec![(bucket, Record(cell).word())])
+            let element = vec![(bucket, Record(cell).word())];
+            match table.cell {
+                Cell::Total => Total::Buckets(element),
+                _ => Total::Maxima(element),
+            }
         } else {
             Total::decode(&table.cell, cell)
         };
@@ -110,6 +128,8 @@ impl Totals {
             let zero = match total {
                 Total::Greatest(_) => Total::Greatest([0; 2]),
                 Total::Buckets(_) => Total::Buckets(Vec::new()),
+                Total::Maxima(_) => Total::Maxima(Vec::new()),
+                Total::Moments(_) => Total::Moments(Box::default()),
                 _ => Total::Sums([0; 2]),
             };
             self.merge(key.clone(), zero);
@@ -151,7 +171,10 @@ impl Totals {
                 }
                 (Total::Greatest(_), ..) => engine::Cell::Word(0),
                 (Total::Sums([sum, _]), ..) => engine::Cell::Word(sum),
-                (Total::Buckets(buckets), ..) => engine::Cell::Buckets(buckets),
+                (Total::Buckets(elements) | Total::Maxima(elements), ..) => {
+                    engine::Cell::Buckets(elements)
+                }
+                (Total::Moments(moments), ..) => engine::Cell::Moments(moments),
             };
             Row { key, cell }
         };

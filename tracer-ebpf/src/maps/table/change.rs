@@ -47,14 +47,18 @@ impl Table {
         count_failure(cx, error);
     }
 
-    /// Whether a cell is a whole histogram.
+    /// Whether a cell is a whole histogram or sketch.
     fn is_dense(&self) -> bool {
-        matches!(self.cell, Cell::Buckets(_))
+        self.cell.is_array()
     }
 
     /// Returns 0 or a negative errno.
     fn change_in(&self, cx: &mut Emitter<'_>, room: Room, change: Change) -> Var {
         let (bucket, change) = match change {
+            Change::Fold(value) if self.sparse && self.cell != Cell::Total => {
+                let (index, byte) = (cx.shr(value, 8), cx.and(value, 0xff));
+                (Some(index.into()), Change::Fold(byte.into()))
+            }
             Change::Fold(bucket) if self.sparse => (Some(bucket), Change::Fold(1.into())),
             _ => (None, change),
         };

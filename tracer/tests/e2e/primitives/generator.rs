@@ -381,6 +381,7 @@ pub fn random_program(seed: u64, statements: u32) -> (Program, Sources) {
                 ..generator.function
             },
             site: SiteId(0),
+            purpose: sonde_dsl::ir::Purpose::Script,
         }],
         constants: generator.constants,
         tables: vec![[3, 1 << 40, 5].into(), [0, 0].into()],

@@ -1,0 +1,155 @@
+//! The probes that the compiler adds to keep its own maps up to date.
+
+use super::pairing::Records;
+use super::probes::Unit;
+use super::{Checker, Result, leaves};
+use crate::ir::{self, Action, CONTAINERS, Input, MapId, Op, Purpose, Word};
+use crate::probe::ProbeKind;
+use crate::syntax::ast::ExprKind;
+use crate::types::{Int, Type};
+
+/// Fires once no probe can see the task again, and before its memory can become another's.
+const THREAD_IS_GONE: &str = "rawtracepoint:sched_process_free";
+const FORK: &str = "rawtracepoint:sched_process_fork";
+const CGROUP_IS_MADE: &str = "rawtracepoint:cgroup_mkdir";
+const CGROUP_IS_GONE: &str = "rawtracepoint:cgroup_rmdir";
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Chore {
+    /// Delete a dead thread from this map.
+    Forget(MapId),
+    ForgetCalls(Records),
+    /// Discard the speculation that this map has for a dead thread.
+    Abandon(MapId),
+    /// Tell each new thread whether it descends from this process.
+    Inherit(u32),
+    WatchCgroups,
+}
+
+impl Chore {
+    fn events(&self) -> &[&str] {
+        match self {
+            Self::Forget(_) | Self::ForgetCalls(_) | Self::Abandon(_) => &[THREAD_IS_GONE],
+            Self::Inherit(_) => &[FORK],
+            Self::WatchCgroups => &[CGROUP_IS_MADE, CGROUP_IS_GONE],
+        }
+    }
+}
+
+/// Whether the kernel runs the probe in whichever thread has the event.
+pub(super) fn fires_in_any_thread(kind: ProbeKind) -> bool {
+    use ProbeKind::{Fentry, Fexit, Interval, Kprobe, Kretprobe, RawTracepoint, Tracepoint};
+    matches!(
+        kind,
+        Tracepoint | RawTracepoint | Kprobe | Kretprobe | Fentry | Fexit
+    ) || kind.is_in_user_code()
+        || (kind.is_sampled() && kind != Interval)
+}
+
+impl Checker<'_> {
+    /// Asks for a chore, if this probe leaves any to do.
+    pub fn require(&mut self, chore: Chore) {
+        let is_needed = self
+            .point()
+            .is_ok_and(|point| fires_in_any_thread(point.kind));
+        if is_needed && !self.walk.dead && self.walk.chores.iter().all(|(own, _)| *own != chore) {
+            let site = self.code.site();
+            let span = self.code.spans(site).last().unwrap_or_default();
+            self.walk.chores.push((chore, span));
+        }
+    }
+
+    /// The hidden map of which threads descend from `ancestor`, and `ancestor`, as arguments.
+    pub fn lineage(&mut self, ancestor: u32) -> Result<[std::rc::Rc<crate::syntax::ast::Expr>; 2]> {
+        let name = format!("descendants.{ancestor}");
+        let map = self.hidden_map(&name, Some(Type::U64), Type::Bool)?;
+        self.require(Chore::Inherit(ancestor));
+        self.require(Chore::Forget(map));
+        let ancestor = self.argument(ExprKind::Integer(ancestor.into()));
+        Ok([self.hidden_argument(&name), ancestor])
+    }
+
+    /// Leaves the probe in a thread that `--follow` does not cover.
+    pub(super) fn skip_unless_followed(&mut self) -> Result<()> {
+        let applies = self
+            .point()
+            .is_ok_and(|point| fires_in_any_thread(point.kind));
+        if let Some(ancestor) = self.options.follow.filter(|_| applies) {
+            let ancestor = self.argument(ExprKind::Integer(ancestor.into()));
+            let is_followed = self.call_provided("descends_from", &[ancestor]);
+            if let Some(value) = self.recover(self.code.position.span, is_followed)? {
+                let is_followed = self.truth(value)?;
+                self.code.unless(is_followed, Op::Return(Word::Imm(0)));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn upkeep_probes(&mut self) -> Result<Vec<ir::Probe>> {
+        let mut probes = Vec::new();
+        let events = [FORK, THREAD_IS_GONE, CGROUP_IS_MADE, CGROUP_IS_GONE];
+        for (index, event) in events.into_iter().enumerate() {
+            let mut chores = self.walk.chores.clone();
+            chores.retain(|(chore, _)| chore.events().contains(&event));
+            let Some(&(_, span)) = chores.first() else {
+                continue;
+            };
+            // An engine with no kernel behind it has no such events.
+            let Ok(points) = self.host.expand(event) else {
+                continue;
+            };
+            let signature = (event != THREAD_IS_GONE).then(|| self.host.signature(&points[0]));
+            self.enter(Unit {
+                id: usize::MAX - index,
+                span,
+                points: points.into(),
+                signature,
+                ..Unit::default()
+            });
+            let site = self.code.site();
+            for (chore, span) in chores {
+                let outcome = self.chore(&chore, event);
+                self.recover(span, outcome)?;
+            }
+            probes.push(ir::Probe {
+                points: self.points().to_vec(),
+                body: self.code.take_function(),
+                site,
+                purpose: Purpose::Upkeep,
+            });
+        }
+        Ok(probes)
+    }
+
+    fn chore(&mut self, chore: &Chore, event: &str) -> Result<()> {
+        let (offset, int) = (0, Int::U64);
+        let thread = self.code.input(Input::Context { offset, int });
+        match *chore {
+            Chore::Forget(map) => self.code.delete(map, &[thread]),
+            Chore::ForgetCalls(ref records) => records.forget(&mut self.code, thread),
+            Chore::Abandon(map) => self.code.settle_speculation(map, thread, Action::Discard),
+            Chore::Inherit(ancestor) => {
+                let arguments = self.lineage(ancestor)?;
+                self.call_provided("__inherit", &arguments)?;
+            }
+            Chore::WatchCgroups if event == CGROUP_IS_MADE => {
+                self.call_provided("__announce_cgroup", &[])?;
+            }
+            Chore::WatchCgroups => {
+                self.call_provided("__forget_cgroup", &[self.hidden_argument(CONTAINERS)])?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl super::Code {
+    /// Commits or discards the speculation that `map` has for `thread`, if any.
+    pub fn settle_speculation(&mut self, map: MapId, thread: Word, action: Action) {
+        let id = self.get_words(map, &[thread], 1);
+        self.when(id[0], |code| {
+            code.send(action, vec![Type::U64], leaves(&id));
+            code.delete(map, &[thread]);
+        });
+    }
+}
