@@ -52,6 +52,10 @@ pub fn main(name: &str, words: &[OsString]) -> Result<u8> {
     for feature in arguments.refused_features()? {
         feature.refuse();
     }
+    if arguments.emit_elf.is_some() {
+        // Few loaders have a section name for such a program.
+        sonde_ebpf::Feature::SleepableTracepoints.refuse();
+    }
     if arguments.info {
         return run::print(&info::report());
     }

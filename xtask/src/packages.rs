@@ -38,6 +38,7 @@ pub const BUILD: &[Package] = &[
 ];
 
 pub const TEST: &[Package] = &[
+    program("bpftool", "bpftool"),
     program("c++", "g++"),
     program("chromium", "chromium"),
     program("debuginfod", "debuginfod"),

@@ -198,26 +198,3 @@ fn a_long_probe_has_hundreds_of_loops_and_searches() {
         script(&text).run().is("(1200, 1)");
     });
 }
-
-#[test]
-fn libbpf_loads_an_exported_script() {
-    let text = "t:syscalls:sys_enter_openat /pid == 1/ {
-            @start[tid] = nsecs; @paths[comm, str(args.filename)] = count(); @[ustack, kstack] = count();
-            for ($i : 0..args.flags) { printf(\"%d %d\\n\", $i, curtask->real_parent->tgid); } }
-        interval:s:1 { print(@paths); clear(@paths); }";
-    let directory = tempfile::tempdir().unwrap();
-    let path = directory.path().join("script.o");
-    script(text).arg("--emit-elf").arg(path.display()).run();
-    let opened = libbpf_rs::ObjectBuilder::default()
-        .open_file(&path)
-        .unwrap();
-    let object = opened.load().unwrap();
-    let sections: Vec<_> = object
-        .progs()
-        .map(|program| program.section().to_owned())
-        .collect();
-    assert!(
-        sections.contains(&"tracepoint/syscalls/sys_enter_openat".into()),
-        "{sections:?}"
-    );
-}

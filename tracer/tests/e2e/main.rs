@@ -12,6 +12,7 @@ mod disk_tools;
 mod documentation;
 mod examples;
 mod extensions;
+mod exported;
 mod function_tools;
 mod gcdump;
 mod harness_checks;
