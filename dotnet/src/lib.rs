@@ -4,11 +4,15 @@
 //! into events, and [`methods`] names the addresses in their stacks. All I/O blocks. Whatever a
 //! runtime sends is assumed to be hostile.
 
+pub mod counters;
 mod error;
 pub mod heap;
 pub mod ipc;
 pub mod manifest;
 pub mod methods;
 pub mod nettrace;
+mod rundown;
+pub mod samples;
 
 pub use error::{Error, Result};
+pub use rundown::SpareRundown;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use crate::ipc::{Provider, RUNDOWN_PROVIDER, RUNTIME_PROVIDER, Runtime, SessionConfig};
+use crate::ipc::{Provider, RUNDOWN_PROVIDER, RUNTIME_PROVIDER, Runtime, Session, SessionConfig};
 use crate::nettrace::{Cursor, Event, Reader};
 use crate::{Error, Result};
 
@@ -96,8 +96,8 @@ impl Methods {
         Provider::new(RUNTIME_PROVIDER, LOADER | JIT, 5)
     }
 
-    /// Learns every method that a process has now, from a session that ends at once.
-    pub fn refresh(&mut self, runtime: &Runtime) -> Result<()> {
+    /// A session that has been asked to end at once, and so lists what the process has now.
+    pub(crate) fn rundown(runtime: &Runtime) -> Result<Session> {
         let session = runtime.start(&SessionConfig {
             rundown: Self::RUNDOWN,
             // A session must name a provider, but it need not exist.
@@ -105,7 +105,12 @@ impl Methods {
         })?;
         session.set_read_timeout(SILENCE)?;
         session.stopper().stop()?;
-        let mut reader = Reader::new(session);
+        Ok(session)
+    }
+
+    /// Learns every method that a process has now.
+    pub fn refresh(&mut self, runtime: &Runtime) -> Result<()> {
+        let mut reader = Reader::new(Self::rundown(runtime)?);
         while let Some(event) = reader.next_event()? {
             self.observe(&event);
             if self.bytes > MOST_BYTES {

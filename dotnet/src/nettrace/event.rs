@@ -97,6 +97,14 @@ pub struct EventType {
 }
 
 impl EventType {
+    /// `PROVIDER/NAME`, with the id for a name if it has none.
+    pub fn full_name(&self) -> String {
+        match &*self.name {
+            "" => format!("{}/{}", self.provider, self.id),
+            name => format!("{}/{name}", self.provider),
+        }
+    }
+
     pub fn field_index(&self, name: &str) -> Option<usize> {
         self.fields.iter().position(|field| field.name == name)
     }

@@ -18,6 +18,7 @@ mod tests;
 mod text;
 mod threads;
 mod value;
+mod writer;
 
 pub use cursor::Cursor;
 pub use event::{Event, EventType, Field, FieldType, Length};
@@ -26,6 +27,7 @@ pub use ordered::Ordered;
 pub use reader::Reader;
 pub use text::Text;
 pub use value::{Elements, Value, Values};
+pub use writer::Appender;
 
 /// The first bytes of every trace.
 pub const MAGIC: &[u8] = b"Nettrace";

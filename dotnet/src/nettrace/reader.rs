@@ -100,6 +100,11 @@ impl<R> Reader<R> {
         self.state == State::Complete
     }
 
+    /// Whether the stream has ended with no end mark.
+    pub fn is_cut_off(&self) -> bool {
+        matches!(self.state, State::CutOff | State::InLastBlock)
+    }
+
     /// How many of the stream's first bytes make a valid trace, with [`Header::end_mark`].
     pub fn whole_bytes(&self) -> u64 {
         self.blocks.whole_bytes

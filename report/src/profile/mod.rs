@@ -13,7 +13,7 @@ mod tree;
 
 use foldhash::HashMap;
 
-pub use formats::{Format, ReadError, Reading, read};
+pub use formats::{Format, ReadError, Reading, decompressed, read};
 pub use frame::{Frame, FrameId, Kind, printable};
 pub use functions::FunctionWeight;
 pub use timeline::Span;

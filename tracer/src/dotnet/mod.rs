@@ -1,9 +1,16 @@
 //! `sonde dotnet TOOL`: Microsoft's diagnostic tools, with their verbs and flags.
 
+mod counters;
+mod duration;
 mod gcdump;
+mod growing;
+mod launch;
 mod ps;
 mod response_files;
+mod stack;
+mod stream;
 mod target;
+mod trace;
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -11,6 +18,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use sonde_report::script::Calendar;
 
+pub use self::trace::read_profile;
 use crate::log::Log;
 use crate::run;
 
@@ -32,6 +40,21 @@ const TOOLS: &[Tool] = &[
         name: "gcdump",
         summary: "Take and read snapshots of the managed heap",
         main: gcdump::main,
+    },
+    Tool {
+        name: "trace",
+        summary: "Record events in a nettrace file, and read one",
+        main: trace::main,
+    },
+    Tool {
+        name: "counters",
+        summary: "Watch or record counters and metrics",
+        main: counters::main,
+    },
+    Tool {
+        name: "stack",
+        summary: "Print each thread's managed stack",
+        main: stack::main,
     },
 ];
 

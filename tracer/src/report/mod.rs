@@ -5,13 +5,14 @@ mod script_stacks;
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
+use sonde_dotnet::nettrace;
 use sonde_report::profile::{self, Format, Profile, Reading, Unit};
 
 pub use self::destination::Destination;
@@ -21,8 +22,8 @@ use crate::tools::explain_usage;
 
 /// Convert a profile, or compare two.
 ///
-/// FILE is folded stacks, a flame graph in SVG, sonde's HTML page, pprof, speedscope's JSON or the
-/// text of `perf script`. It may be gzipped. `-` is standard input.
+/// FILE is folded stacks, a flame graph in SVG, sonde's HTML page, pprof, speedscope's JSON, .NET's
+/// nettrace or the text of `perf script`. It may be gzipped. `-` is standard input.
 #[derive(Parser)]
 #[command(bin_name = "sonde report", verbatim_doc_comment, after_help = EXAMPLES)]
 struct Arguments {
@@ -40,7 +41,7 @@ struct Arguments {
     /// The format to write, whatever the name [default: folded]
     #[arg(long, value_parser = PossibleValuesParser::new(Format::ALL.map(|format| format.1)))]
     format: Option<String>,
-    /// Which perf event or pprof sample type to read, where there are several
+    /// Which perf or .NET event or pprof sample type to read, where there are several
     #[arg(short, long)]
     event: Option<String>,
     /// The heading of the graph
@@ -104,11 +105,11 @@ pub fn main(words: &[OsString]) -> Result<u8> {
 fn read(path: &Path, event: Option<&str>) -> Result<Reading> {
     let name = path.display();
     let reading = if path == Path::new("-") {
-        profile::read(&mut io::stdin().lock(), event)
+        read_any(&mut io::stdin().lock(), event)
     } else {
         ensure!(!path.is_dir(), "{name} is a directory");
         let file = File::open(path).map_err(|e| anyhow!("cannot open {name}: {}", reason(e)));
-        profile::read(&mut file?, event)
+        read_any(&mut file?, event)
     };
     let mut reading = reading.with_context(|| name.to_string())?;
     if let Some(left_out) = &reading.left_out {
@@ -119,6 +120,19 @@ fn read(path: &Path, event: Option<&str>) -> Result<Reading> {
         reading.profile.about.title = file_name(path);
     }
     Ok(reading)
+}
+
+fn read_any(source: &mut dyn Read, event: Option<&str>) -> Result<Reading> {
+    let mut source = profile::decompressed(source)?;
+    let mut start = Vec::new();
+    // The first zero tells a trace from folded stacks that begin with the same word.
+    (source.by_ref().take(12)).read_to_end(&mut start)?;
+    let is_nettrace = start.starts_with(nettrace::MAGIC) && start.contains(&0);
+    let mut source = start.chain(source);
+    match is_nettrace {
+        true => crate::dotnet::read_profile(&mut source, event),
+        false => Ok(profile::read(&mut source, event)?),
+    }
 }
 
 fn file_name(path: &Path) -> String {

@@ -25,11 +25,13 @@ use sonde_report::script::{Output, Printer, Values};
 use sonde_unprivileged::StandIn;
 use sonde_user::dotnet::Origin;
 
+pub use self::child::Child;
 pub use self::destination::{open, print, screen, status_after, write_file};
 use self::session::Session;
 pub use self::session::probes_of;
 pub use self::settings::{Buffering, Goal, PrintEverything, Settings, Sink};
-pub use self::target::Target;
+pub use self::signals::Signals;
+pub use self::target::{Target, exits_within};
 use crate::directory::Directory;
 use crate::dotnet_names::WithDotnet;
 use crate::log::Log;

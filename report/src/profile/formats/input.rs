@@ -117,7 +117,7 @@ impl<'a> Input<'a> {
         &self.start
     }
 
-    fn into_stream(self) -> impl Read + 'a {
+    pub fn into_stream(self) -> impl Read + 'a {
         Cursor::new(self.start).chain(self.rest)
     }
 

@@ -92,6 +92,11 @@ impl From<Profile> for Reading {
     }
 }
 
+/// The bytes of a file that may be gzipped.
+pub fn decompressed(source: &mut dyn Read) -> Result<impl Read, ReadError> {
+    Input::open(source).map(Input::into_stream)
+}
+
 /// Reads any [`Format`] or the text of `perf script`, gzipped or not, by what the bytes look
 /// like. Where the file measures several things, `event` picks one by name.
 pub fn read(source: &mut dyn Read, event: Option<&str>) -> Result<Reading, ReadError> {

@@ -1,0 +1,273 @@
+//! A process's counters: EventCounters, and the instruments of System.Diagnostics.Metrics.
+//!
+//! A name may be that of an EventSource or of a Meter, so a session asks for both. The process
+//! aggregates, and sends each value once in an interval.
+
+mod selection;
+
+use foldhash::HashSet;
+
+pub use self::selection::Selection;
+use crate::ipc::{Provider, SessionConfig};
+use crate::nettrace::{Event, Value};
+
+const METRICS_PROVIDER: &str = "System.Diagnostics.Metrics";
+const TIME_SERIES_KEYWORD: u64 = 0x2;
+/// From .NET 8, tools that use this name and the same settings can watch a process at once.
+const SHARED: &str = "SHARED";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Settings {
+    pub interval_seconds: f64,
+    pub most_series: u32,
+    pub most_histograms: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Measure {
+    /// A level, a mean or a percentile.
+    Value,
+    /// The increase over this many seconds.
+    Rate(f64),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Reading {
+    /// The EventSource or the Meter.
+    pub provider: String,
+    pub name: String,
+    /// The name for people. Only EventCounters have one that differs.
+    pub title: String,
+    pub unit: String,
+    /// `key=value,key=value`.
+    pub tags: String,
+    pub meter_tags: String,
+    pub instrument_tags: String,
+    pub measure: Measure,
+    pub value: f64,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Update {
+    Reading(Reading),
+    /// An instrument is gone.
+    Ended {
+        provider: String,
+        name: String,
+    },
+    /// Another tool is watching the process's meters, with these settings.
+    Conflict(Settings),
+    /// Something that the user should know.
+    Problem(String),
+}
+
+/// The tags of a meter and of its instrument.
+type Tags = [String; 2];
+
+pub struct Counters {
+    selection: Selection,
+    settings: Settings,
+    client: String,
+    /// The selected names that have turned out to be meters.
+    meters: HashSet<String>,
+    /// By the instrument's id.
+    tags: foldhash::HashMap<u64, Tags>,
+}
+
+impl Counters {
+    /// `client` must differ from that of any other session with the process.
+    pub fn new(selection: Selection, settings: Settings, client: String) -> Self {
+        Self {
+            selection,
+            settings,
+            client,
+            meters: HashSet::default(),
+            tags: foldhash::HashMap::default(),
+        }
+    }
+
+    pub fn session(&self) -> SessionConfig {
+        let Settings {
+            interval_seconds,
+            most_series,
+            most_histograms,
+        } = self.settings;
+        // Counters are sent whatever the level, so ask for as few other events as possible.
+        let interval = format!("EventCounterIntervalSec={interval_seconds}");
+        let source = |name| Provider::new(name, 0, 1).with_arguments(&interval);
+        let mut providers: Vec<_> = self.selection.sources().map(source).collect();
+        let (meters, client) = (self.selection.meters(), &self.client);
+        if !meters.is_empty() {
+            let metrics = Provider::new(METRICS_PROVIDER, TIME_SERIES_KEYWORD, 4);
+            providers.push(metrics.with_arguments(format!(
+                "SessionId={SHARED};ClientId={client};Metrics=\"{meters}\";\
+                 RefreshInterval={interval_seconds};MaxTimeSeries={most_series};\
+                 MaxHistograms={most_histograms}"
+            )));
+        }
+        SessionConfig {
+            buffer_mb: 64,
+            stacks: false,
+            ..SessionConfig::new(providers)
+        }
+    }
+
+    /// Takes any event of the session.
+    pub fn observe(&mut self, event: &Event<'_>, updates: &mut Vec<Update>) {
+        if event.ty.provider == METRICS_PROVIDER {
+            self.metric(event, updates);
+        } else if event.ty.name == "EventCounters" {
+            updates.extend(self.event_counter(event).map(Update::Reading));
+        }
+    }
+
+    /// A polled counter and a plain one give a mean; the two incrementing kinds give a sum.
+    fn event_counter(&self, event: &Event<'_>) -> Option<Reading> {
+        let payload = event.value("Payload")?;
+        let text = |name| payload.field(name).map(|it| it.to_string());
+        let number = |name| payload.field(name)?.as_f64();
+        let (provider, name) = (&event.ty.provider, text("Name")?);
+        let has_meter = self.meters.contains(provider);
+        if !self.selection.has_event_counter(provider, &name, has_meter) {
+            return None;
+        }
+        let (measure, value) = match number("Increment") {
+            Some(increment) => {
+                // With another listener, the shorter of our two intervals is in force.
+                let series = text("Series").unwrap_or_default();
+                let millis = series
+                    .strip_prefix("Interval=")
+                    .and_then(|it| it.parse().ok());
+                let seconds = millis.map_or(self.settings.interval_seconds, |it: f64| it / 1e3);
+                (Measure::Rate(seconds), increment)
+            }
+            None => (Measure::Value, number("Mean")?),
+        };
+        let metadata = text("Metadata").unwrap_or_default();
+        let tags = metadata.split(',').map(|pair| pair.replacen(':', "=", 1));
+        Some(Reading {
+            provider: provider.clone(),
+            title: (text("DisplayName").filter(|it| !it.is_empty())).unwrap_or(name.clone()),
+            name,
+            unit: text("DisplayUnits").unwrap_or_default(),
+            tags: tags.collect::<Vec<_>>().join(","),
+            meter_tags: String::new(),
+            instrument_tags: String::new(),
+            measure,
+            value,
+        })
+    }
+
+    fn metric(&mut self, event: &Event<'_>, updates: &mut Vec<Update>) -> Option<()> {
+        const MOST_INSTRUMENTS: usize = 1 << 16;
+        let text = |name| event.value(name).map(|it| it.to_string());
+        let number = |name| text(name)?.parse::<f64>().ok();
+        let mut problem = |text: &str| updates.push(Update::Problem(text.into()));
+        match &*event.ty.name {
+            "MultipleSessionsNotSupportedError" => {
+                problem(
+                    "another tool has the process's meters to itself, so only EventCounters are shown",
+                );
+            }
+            "MultipleSessionsConfiguredIncorrectlyError" if text("clientId")? == self.client => {
+                updates.push(Update::Conflict(Settings {
+                    interval_seconds: number("expectedRefreshInterval")?,
+                    most_series: number("expectedMaxTimeSeries")? as u32,
+                    most_histograms: number("expectedMaxHistograms")? as u32,
+                }));
+            }
+            _ if text("sessionId")? != SHARED => {}
+            "TimeSeriesLimitReached" => problem("some series are missing: raise --maxTimeSeries"),
+            "HistogramLimitReached" => {
+                problem("some histograms are missing: raise --maxHistograms")
+            }
+            "Error" | "ObservableInstrumentCallbackError" => {
+                problem(&format!("the process reports: {}", text("errorMessage")?));
+            }
+            kind => {
+                let (provider, name) = (text("meterName")?, text("instrumentName")?);
+                if !self.selection.has_instrument(&provider, &name) {
+                    return None;
+                }
+                self.meters.insert(provider.clone());
+                let id = event.value("instrumentId").and_then(Value::as_u64);
+                match kind {
+                    "BeginInstrumentReporting" if self.tags.len() < MOST_INSTRUMENTS => {
+                        (self.tags).insert(id?, [text("meterTags")?, text("instrumentTags")?]);
+                    }
+                    "EndInstrumentReporting" => {
+                        id.and_then(|id| self.tags.remove(&id));
+                        updates.push(Update::Ended { provider, name });
+                    }
+                    _ => {
+                        let tags = id.and_then(|id| self.tags.get(&id));
+                        let [meter_tags, instrument_tags] = tags.cloned().unwrap_or_default();
+                        let reading = Reading {
+                            provider,
+                            title: name.clone(),
+                            name,
+                            unit: text("unit")?,
+                            tags: text("tags")?,
+                            meter_tags,
+                            instrument_tags,
+                            measure: Measure::Value,
+                            value: 0.0,
+                        };
+                        self.values(event, &reading, updates);
+                    }
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// An empty value means that there is none for this interval.
+    fn values(&self, event: &Event<'_>, base: &Reading, updates: &mut Vec<Update>) -> Option<()> {
+        let text = |name| event.value(name).map(|it| it.to_string());
+        let with = |measure, value: &str| {
+            let value = value.parse().ok()?;
+            Some(Reading {
+                measure,
+                value,
+                ..base.clone()
+            })
+        };
+        let rate = Measure::Rate(self.settings.interval_seconds);
+        let reading = match &*event.ty.name {
+            "CounterRateValuePublished" => with(rate, &text("rate")?)?,
+            "UpDownCounterRateValuePublished" => with(Measure::Value, &text("value")?)?,
+            "GaugeValuePublished" => with(Measure::Value, &text("lastValue")?)?,
+            "HistogramValuePublished" => {
+                let comma = if base.tags.is_empty() { "" } else { "," };
+                for pair in text("quantiles")?.split_terminator(';').take(100) {
+                    let (quantile, value) = pair.split_once('=')?;
+                    let percent = (quantile.parse::<f64>().ok()? * 1e4).round() / 100.0;
+                    updates.push(Update::Reading(Reading {
+                        tags: format!("{}{comma}Percentile={percent}", base.tags),
+                        ..with(Measure::Value, value)?
+                    }));
+                }
+                Reading {
+                    unit: String::new(),
+                    ..with(rate, &text("count")?)?
+                }
+            }
+            _ => return None,
+        };
+        updates.push(Update::Reading(reading));
+        Some(())
+    }
+}
+
+impl Reading {
+    /// As in `Working Set (MB)` or `Gen 0 GC Count (Count / 1 sec)`.
+    pub fn label(&self) -> String {
+        let title = &self.title;
+        match (self.measure, &*self.unit) {
+            (Measure::Value, "") => title.clone(),
+            (Measure::Value, unit) => format!("{title} ({unit})"),
+            (Measure::Rate(seconds), "") => format!("{title} (Count / {seconds} sec)"),
+            (Measure::Rate(seconds), unit) => format!("{title} ({unit} / {seconds} sec)"),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! `sonde dotnet stack report`: the first sample that the runtime takes of each thread.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt::Write;
+use std::fs;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::Parser;
+use foldhash::HashMap;
+use sonde_dotnet::ipc::{Provider, Runtime, SAMPLE_PROVIDER, SessionConfig};
+use sonde_dotnet::methods::Methods;
+use sonde_dotnet::nettrace::Reader;
+use sonde_dotnet::samples::{MOST_FRAMES, is_in_managed_code};
+use sonde_report::profile::printable;
+
+use super::target::Target;
+use super::{duration, ps};
+use crate::run;
+use crate::tools::explain_usage;
+
+/// On a busy machine the sampler may not get to run at once. Each try is four times as long.
+const TRIES: u32 = 5;
+const SILENCE: Duration = Duration::from_secs(30);
+const MOST_THREADS: usize = 1 << 16;
+
+/// Print the managed stacks of a process.
+#[derive(Parser)]
+#[command(bin_name = "sonde dotnet stack")]
+enum Verb {
+    /// Print the stack of each managed thread, the innermost frame first
+    Report {
+        #[command(flatten)]
+        target: Target,
+        /// How long to sample for, at first
+        #[arg(long, value_parser = duration::parse, default_value = "10ms")]
+        duration: Duration,
+    },
+    /// List the .NET processes
+    Ps,
+}
+
+struct Sample {
+    time: u64,
+    is_managed: bool,
+    stack: Vec<u64>,
+}
+
+pub fn main(words: &[OsString]) -> Result<u8> {
+    match Verb::try_parse_from(words) {
+        Ok(Verb::Report { target, duration }) => report(&target.runtime()?, duration),
+        Ok(Verb::Ps) => ps::list(),
+        Err(error) => explain_usage(&error),
+    }
+}
+
+fn report(runtime: &Runtime, duration: Duration) -> Result<u8> {
+    let tries = (0..TRIES).map(|count| sample(runtime, duration.saturating_mul(4u32.pow(count))));
+    let mut found = tries.filter(|it| !it.as_ref().is_ok_and(BTreeMap::is_empty));
+    let Some(threads) = found.next().transpose()? else {
+        bail!("the runtime took no sample: it has not started, or cannot pause its threads");
+    };
+    let mut methods = Methods::default();
+    methods.refresh(runtime)?;
+    let names = thread_names(runtime.pid());
+
+    let mut text = String::new();
+    for (id, sample) in threads {
+        write!(text, "Thread ({id:#X}):")?;
+        if let Some((tid, name)) = names.get(&id) {
+            write!(text, " tid {tid}, {}", printable(name))?;
+        }
+        text += if sample.is_managed {
+            "\n"
+        } else {
+            "\n  [Native Frames]\n"
+        };
+        for &address in &sample.stack {
+            let frame = methods.frame(address, sample.time);
+            writeln!(
+                text,
+                "  {}",
+                printable(&frame.unwrap_or(format!("?!{address:#x}")))
+            )?;
+        }
+        if sample.stack.len() == MOST_FRAMES {
+            writeln!(text, "  [the runtime gives only {MOST_FRAMES} frames]")?;
+        }
+        text += "\n";
+    }
+    run::print(&text)
+}
+
+fn sample(runtime: &Runtime, duration: Duration) -> Result<BTreeMap<u64, Sample>> {
+    let sampler = Provider::new(SAMPLE_PROVIDER, 0, 4);
+    let session = runtime.start(&SessionConfig::new(vec![sampler]))?;
+    std::thread::sleep(duration);
+    session.stopper().stop()?;
+    session.set_read_timeout(SILENCE)?;
+    let mut reader = Reader::new(session);
+    let mut threads = BTreeMap::new();
+    while let Some(event) = reader.next_event()? {
+        if event.ty.provider == SAMPLE_PROVIDER && threads.len() < MOST_THREADS {
+            threads.entry(event.thread).or_insert_with(|| Sample {
+                time: event.time,
+                is_managed: is_in_managed_code(&event),
+                stack: event.stack.iter().take(MOST_FRAMES).copied().collect(),
+            });
+        }
+    }
+    Ok(threads)
+}
+
+/// Each thread's id as we see it and its name, by the id that it has in its own namespace.
+fn thread_names(pid: u32) -> HashMap<u64, (u64, String)> {
+    let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter();
+    let describe = |task: fs::DirEntry| {
+        let status = fs::read(task.path().join("status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
+        let ids = field("NSpid:")?.split_whitespace().flat_map(str::parse);
+        let name = field("Name:")?.trim().to_owned();
+        Some((ids.clone().last()?, (ids.clone().next()?, name)))
+    };
+    tasks.flatten().flatten().filter_map(describe).collect()
+}

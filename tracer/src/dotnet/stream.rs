@@ -1,0 +1,103 @@
+//! A session that ends in good order on Ctrl-C, on Enter, or when its time is up.
+
+use std::io::{self, ErrorKind, IsTerminal, Read};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::getpgrp;
+use rustix::termios::tcgetpgrp;
+use sonde_dotnet::ipc::{Session, SessionConfig};
+
+use super::launch::Subject;
+use crate::log::Log;
+use crate::run::Signals;
+
+/// A read that has waited this long says that it would block, so that its caller can draw.
+const TURN: Duration = Duration::from_millis(50);
+/// How long a runtime that was asked to stop may send nothing.
+const SILENCE: Duration = Duration::from_secs(30);
+
+pub struct Stream {
+    session: Session,
+    signals: Signals,
+    reads_keys: bool,
+    deadline: Option<Instant>,
+    /// When the runtime was asked to stop, or last sent something since.
+    heard_at: Option<Instant>,
+}
+
+impl Stream {
+    /// Starts a session, and lets the runtime go on if it was waiting.
+    pub fn start(
+        subject: &Subject,
+        config: &SessionConfig,
+        duration: Option<Duration>,
+    ) -> Result<Self> {
+        let session = subject.runtime.start(config)?;
+        subject.resume()?;
+        Ok(Self {
+            session,
+            signals: subject.signals,
+            reads_keys: subject.has_input && io::stdin().is_terminal(),
+            deadline: duration.and_then(|duration| Instant::now().checked_add(duration)),
+            heard_at: None,
+        })
+    }
+
+    /// What is still to come can be read as before.
+    pub fn stop(&mut self) {
+        if !self.was_stopped() {
+            // If the process has ended, so will the stream.
+            let _ = self.session.stopper().stop();
+            self.heard_at = Some(Instant::now());
+        }
+    }
+
+    pub fn was_stopped(&self) -> bool {
+        self.heard_at.is_some()
+    }
+
+    /// Gives whether there is something to read.
+    fn wait(&mut self) -> bool {
+        let left = (self.deadline).map_or(TURN, |it| it.saturating_duration_since(Instant::now()));
+        if self.signals.stop_is_requested() || left.is_zero() {
+            self.stop();
+        }
+        let turn = if self.was_stopped() {
+            TURN
+        } else {
+            left.min(TURN)
+        };
+        let stdin = io::stdin();
+        let mut fds = [self.session.as_fd(), stdin.as_fd()]
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        // A job in the background would be stopped for reading the terminal.
+        let reads_keys = self.reads_keys && tcgetpgrp(&stdin) == Ok(getpgrp());
+        let count = 1 + usize::from(reads_keys);
+        let _ = poll(&mut fds[..count], Timespec::try_from(turn).ok().as_ref());
+        let [has_bytes, has_line] = fds.map(|fd| !fd.revents().is_empty());
+        if has_line {
+            self.reads_keys = false;
+            if rustix::io::read(&stdin, &mut [0; 4096]).is_ok_and(|count| count > 0) {
+                self.stop();
+            }
+        }
+        has_bytes
+    }
+}
+
+impl Read for Stream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.wait() {
+            self.heard_at = self.heard_at.map(|_| Instant::now());
+            return self.session.read(buffer);
+        }
+        if self.heard_at.is_some_and(|time| time.elapsed() > SILENCE) {
+            Log::default().warning("the runtime has not ended the session in 30 s: is it stopped?");
+            return Ok(0);
+        }
+        Err(ErrorKind::WouldBlock.into())
+    }
+}
