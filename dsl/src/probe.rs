@@ -65,9 +65,10 @@ impl ProbeKind {
         matches!(self, Begin | End | Signal | Test | Bench | Iterator)
     }
 
-    /// Whether the tracer can fire such a probe with no help from the kernel.
+    /// Whether the tracer can run such a probe with no help from the kernel.
     pub fn needs_no_kernel(self) -> bool {
-        self == Self::Interval || (self.is_fired_by_tracer() && self != Self::Iterator)
+        matches!(self, Self::Interval | Self::Dotnet)
+            || (self.is_fired_by_tracer() && self != Self::Iterator)
     }
 
     pub fn is_in_user_code(self) -> bool {

@@ -53,6 +53,8 @@ pub struct Settings {
     pub traceable_functions: Option<PathBuf>,
     /// `--replay`: the trace that `dotnet` probes read, in place of a process.
     pub replay: Option<PathBuf>,
+    /// Probes that need the kernel match nothing.
+    pub without_kernel: bool,
 }
 
 /// This machine, as a [`Host`]. It reads nothing until it is asked.

@@ -1,7 +1,7 @@
 //! Which probes can do without the kernel.
 
 use sonde_dsl::engine::{EngineError, Result};
-use sonde_dsl::ir::{Function, Input, Op, Probe, Program, Shape, SiteId, walk};
+use sonde_dsl::ir::{Input, Op, Probe, Program, Shape, SiteId, walk};
 use sonde_dsl::probe::ProbeKind;
 
 pub fn kind(probe: &Probe) -> Option<ProbeKind> {
@@ -22,14 +22,14 @@ pub fn needs_kernel(program: &Program) -> bool {
 }
 
 pub fn runs_anywhere_else(probe: &Probe) -> bool {
-    let needs_nothing = || kernel_only(&probe.body).is_none();
+    let needs_nothing = || kernel_only(probe).is_none();
     is_dotnet(probe) || (kind(probe).is_some_and(ProbeKind::needs_no_kernel) && needs_nothing())
 }
 
 /// Fails if a `dotnet` probe asks for what only the kernel has.
 pub fn check_dotnet_probes(program: &Program) -> Result<()> {
     let probes = program.probes.iter().filter(|probe| is_dotnet(probe));
-    match probes.filter_map(|probe| kernel_only(&probe.body)).next() {
+    match probes.filter_map(kernel_only).next() {
         None => Ok(()),
         Some((site, what)) => Err(EngineError::new(format!(
             "A dotnet probe cannot {what}: it runs outside the kernel, some time after its event."
@@ -38,8 +38,9 @@ pub fn check_dotnet_probes(program: &Program) -> Result<()> {
     }
 }
 
-/// The first thing that only the kernel can do for this body.
-fn kernel_only(body: &Function) -> Option<(SiteId, &'static str)> {
+/// The first thing that only the kernel can do for this probe.
+fn kernel_only(probe: &Probe) -> Option<(SiteId, &'static str)> {
+    let body = &probe.body;
     // Casts and comparisons read the probe's own variables as memory.
     let mut has_own_memory = false;
     walk(&body.code, &mut |inst| {
@@ -59,7 +60,7 @@ fn kernel_only(body: &Function) -> Option<(SiteId, &'static str)> {
                 Shape::Stack { user: true, .. } => return,
                 _ => "have a kernel stack",
             },
-            Op::Comm { pid: Some(_), .. } => "look up another process",
+            Op::Comm { pid: Some(_), .. } if !is_dotnet(probe) => "look up another process",
             Op::Load { .. } | Op::Read { .. } | Op::ReadText { .. } if !has_own_memory => {
                 "read memory"
             }

@@ -18,7 +18,7 @@ mod target;
 
 pub use engine::Unprivileged;
 pub use script::StandIn;
-pub use target::{Selection, Target};
+pub use target::{Selection, Target, members as cgroup_members};
 
 /// Nanoseconds on the monotonic clock.
 fn now() -> u64 {

@@ -110,7 +110,7 @@ impl Census {
     }
 }
 
-fn members(cgroup: &Path) -> Vec<u32> {
+pub fn members(cgroup: &Path) -> Vec<u32> {
     let list = std::fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
     let entries = std::fs::read_dir(cgroup).into_iter().flatten().flatten();
     let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));

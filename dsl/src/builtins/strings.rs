@@ -1,7 +1,7 @@
 //! Reading and comparing strings and bytes.
 
 use super::{Builtin, Call};
-use crate::check::{Checker, Place, Result, Value};
+use crate::check::{Checker, Origin, Place, Result, Value};
 use crate::host::NameTable;
 use crate::ir::{BinaryOp, Data, Op, Shape, Space, UnaryOp, Word};
 use crate::syntax::ast::{Expr, ExprKind, Operator};
@@ -273,6 +273,11 @@ fn string(c: &mut Checker, call: &Call) -> Result<Value> {
                 .ok_or_else(|| c.error("The offset is past the end of the parameter"))?
         }
         _ => c.operand(&call[0])?,
+    };
+    // A field of a .NET event is never an address to read from, so this gives a number's digits.
+    let value = match value.origin {
+        Origin::Field(field) => c.event_field(field, &Type::String(0)),
+        _ => value,
     };
     let size = call
         .get(1)

@@ -38,7 +38,7 @@ impl Checker<'_> {
         match (ty, ty.as_int()) {
             (_, Some(_)) => {
                 let word = self.code.input(Input::Field(field, FieldPart::Number));
-                Value::word(ty.clone(), word)
+                Value::word(ty.clone(), word).from(Origin::Field(field))
             }
             (Type::String(_), _) => {
                 let ty = self.longest_string();

@@ -52,7 +52,7 @@ pub enum Origin {
     Function,
     /// A time on this clock.
     Clock(Clock),
-    /// A dynamic value, straight from the event.
+    /// A number or a dynamic value, straight from an event that describes itself.
     Field(EventField),
 }
 

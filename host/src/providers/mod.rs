@@ -187,6 +187,9 @@ pub fn expand(machine: &Machine, text: &str) -> Result<Vec<ProbePoint>> {
     } else {
         let provider = Provider::named(&name.provider)?;
         let request = provider.request(machine, &name, false);
+        if machine.settings.without_kernel && !provider.kind.needs_no_kernel() {
+            return Err(request.name.no_matches(None));
+        }
         let points = (provider.expand)(&request)?;
         if points.is_empty() {
             return Err(request.name.no_matches(None));

@@ -47,8 +47,11 @@ impl World for Firing<'_> {
         }
     }
 
-    fn comm(&mut self, _pid: Option<u64>) -> &[u8] {
-        self.threads.name(self.event.thread, self.event.time)
+    fn comm(&mut self, pid: Option<u64>) -> &[u8] {
+        match pid {
+            None => self.threads.name(self.event.thread, self.event.time),
+            Some(pid) => self.threads.name_of_process(pid as u32),
+        }
     }
 
     fn stack(&mut self, _user: bool) -> Option<&[u64]> {
@@ -63,6 +66,9 @@ impl World for Firing<'_> {
             EventField::Named(name) => {
                 if let Some(value) = self.named(name) {
                     fields::write_text(value, self.text);
+                    if let Path::Endpoint(_) = self.paths[name.index()] {
+                        super::endpoint::respell(self.text);
+                    }
                 }
             }
             EventField::All => fields::write_object(self.event.values(), self.text),

@@ -8,6 +8,8 @@ use sonde_dsl::ir::FieldPart;
 use sonde_dsl::probe::DotnetEvents;
 use sonde_dsl::types::DynamicKind;
 
+use super::endpoint;
+
 /// From 1601 to 1970, in the units of [`Value::Time`].
 const UNIX_EPOCH: i64 = 116_444_736_000_000_000;
 
@@ -17,6 +19,8 @@ pub enum Path {
     Missing,
     /// The position of a field, then positions in the objects and arrays inside it.
     Payload(usize, Vec<usize>),
+    /// The position of a socket's address.
+    Endpoint(usize),
     /// An index of [`DotnetEvents::ACTIVITY_FIELDS`].
     Activity(usize),
     /// An index of [`DotnetEvents::SAMPLE_FIELDS`].
@@ -28,7 +32,10 @@ impl Path {
         let among = |names: [&str; 2]| names.iter().position(|own| *own == name);
         let of_sample =
             among(DotnetEvents::SAMPLE_FIELDS).filter(|_| ty.provider == SAMPLE_PROVIDER);
-        Self::in_payload(name, &ty.fields)
+        let is_endpoint = (&*ty.provider, name) == (endpoint::PROVIDER, endpoint::FIELD);
+        let endpoint = ty.field_index(name).filter(|_| is_endpoint);
+        (endpoint.map(Self::Endpoint))
+            .or(Self::in_payload(name, &ty.fields))
             .or(among(DotnetEvents::ACTIVITY_FIELDS).map(Self::Activity))
             .or(of_sample.map(Self::Sample))
             .unwrap_or(Self::Missing)
@@ -59,6 +66,7 @@ impl Path {
     pub fn follow<'a>(&self, event: &Event<'a>, sample: [u64; 2]) -> Option<Value<'a>> {
         match *self {
             Self::Missing => None,
+            Self::Endpoint(index) => event.value_at(index),
             Self::Payload(first, ref rest) => {
                 (rest.iter()).try_fold(event.value_at(first)?, |value, &index| match value {
                     Value::Struct(mut values) => Some(values.nth(index)?.1),

@@ -1,6 +1,7 @@
 //! The feed for `dotnet` probes: EventPipe sessions, or a recorded trace.
 
 mod cpu;
+mod endpoint;
 mod event;
 mod fields;
 mod names;

@@ -59,6 +59,14 @@ impl Threads {
         *ids.entry(own).or_insert(own)
     }
 
+    /// Nothing for any process but the traced one.
+    pub fn name_of_process(&self, pid: u32) -> &[u8] {
+        match self.pid == Some(pid) {
+            true => &self.process_name,
+            false => &[],
+        }
+    }
+
     pub fn name(&mut self, thread: u64, time: u64) -> &[u8] {
         let is_fresh = |(read_at, _): &(u64, _)| time.abs_diff(*read_at) < NAME_LIFETIME;
         if !self.names.get(&thread).is_some_and(is_fresh) {

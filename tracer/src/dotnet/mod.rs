@@ -20,7 +20,7 @@ use sonde_report::script::Calendar;
 
 pub use self::trace::read_profile;
 use crate::log::Log;
-use crate::run;
+use crate::{run, tools};
 
 pub struct Tool {
     name: &'static str,
@@ -80,6 +80,9 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     };
     match Tool::named(&name) {
         Some(tool) => tool.run(&words[1..]),
+        None if let Some(script) = tools::Tool::named(&format!("dotnet-{name}")) => {
+            script.main(&words[1..])
+        }
         None if matches!(&*name, "-h" | "--help" | "help") => run::print(&usage()),
         None => bail!("'{name}' is not a .NET tool. `sonde dotnet --help` lists them."),
     }
@@ -94,7 +97,9 @@ fn date_and_time() -> String {
 
 fn usage() -> String {
     let shown = TOOLS.iter().filter(|tool| !tool.summary.is_empty());
-    let rows = shown.map(|tool| format!("    {:<10}{}\n", tool.name, tool.summary));
+    let all = shown.map(|tool| (tool.name, tool.summary));
+    let all = all.chain(tools::Tool::for_dotnet());
+    let rows = all.map(|(name, summary)| format!("    {name:<13}{summary}\n"));
     format!(
         "Diagnose .NET programs, as their own user and with no SDK.\n\n\
          Usage: sonde dotnet TOOL [VERB] [FLAGS]\n\n\

@@ -147,7 +147,7 @@ fn environment_with(variables: &[(&str, &OsStr)]) -> Result<Vec<CString>> {
     .collect()
 }
 
-fn find_program(name: &Path) -> Option<PathBuf> {
+pub fn find_program(name: &Path) -> Option<PathBuf> {
     let is_program = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
     if name.as_os_str().as_bytes().contains(&b'/') {
         return Some(name.into()).filter(is_program);

@@ -29,8 +29,8 @@ pub fn open_target(script: &Source, settings: &Settings) -> Result<(Target, Opti
         false => Vec::new(),
     };
     let is_dotnet = |kind: &Option<ProbeKind>| *kind == Some(ProbeKind::Dotnet);
-    let needs_no_kernel = |kind| is_dotnet(kind) || kind.is_some_and(ProbeKind::needs_no_kernel);
-    if !kinds.iter().all(needs_no_kernel) {
+    let needs_no_kernel = |kind: &Option<_>| kind.is_some_and(ProbeKind::needs_no_kernel);
+    if !settings.host.without_kernel && !kinds.iter().all(needs_no_kernel) {
         let problem = "--replay runs only dotnet probes, with begin, end and interval";
         ensure!(settings.host.replay.is_none(), problem);
         permission?;

@@ -25,7 +25,7 @@ use sonde_report::script::{Output, Printer, Values};
 use sonde_unprivileged::StandIn;
 use sonde_user::dotnet::Origin;
 
-pub use self::child::Child;
+pub use self::child::{Child, find_program};
 pub use self::destination::{open, print, screen, status_after, write_file};
 use self::session::Session;
 pub use self::session::probes_of;

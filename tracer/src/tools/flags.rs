@@ -27,7 +27,7 @@ const OF_STACK_TOOLS: [&str; 4] = [
 ];
 
 /// A tool takes these with `shared:`, which also gives their letters.
-const SHARED: [&str; 18] = [
+const SHARED: [&str; 19] = [
     "--uid UID:number  Only this user",
     "--milliseconds  Show milliseconds",
     "--tid TIDS:ids  Only these threads, with commas between",
@@ -46,10 +46,11 @@ const SHARED: [&str; 18] = [
     "--interval SECONDS:seconds  Print this often",
     "--timestamp  Print the time with each summary",
     "--duration SECONDS:seconds  Stop after this long",
+    "--replay FILE:text  Read this nettrace file, in place of a process",
 ];
 
 const EXCLUSIVE: [&str; 4] = [
-    "pid tid cgroup command",
+    "pid tid cgroup command replay",
     "user-threads-only kernel-threads-only",
     "user-stacks-only kernel-stacks-only",
     "folded json",

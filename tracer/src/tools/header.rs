@@ -7,6 +7,7 @@ const KEYS: &[&str] = &[
     "banner",
     "column",
     "detail",
+    "eventpipe",
     "example",
     "exclusive",
     "fallback",

@@ -159,6 +159,10 @@ impl Invocation {
                         .chain(self.entries("use")),
                 )
             }
+            Means::EventPipe(_) if self.tool.is_for_dotnet() => self.entries("use").collect(),
+            Means::EventPipe(_) => {
+                Vec::from_iter(["eventpipe"].into_iter().chain(self.entries("eventpipe")))
+            }
             Means::Process(_) => {
                 Vec::from_iter(["unprivileged"].into_iter().chain(self.entries("fallback")))
             }
@@ -183,7 +187,10 @@ impl Invocation {
     }
 
     pub fn show(self) -> Result<u8> {
-        let script = self.script(&Means::Kernel)?;
+        let script = self.script(&match self.tool.is_for_dotnet() {
+            true => Means::EventPipe(Vec::new()),
+            false => Means::Kernel,
+        })?;
         let words = self
             .named_parameters(&script)
             .into_iter()
@@ -211,17 +218,29 @@ impl Invocation {
     }
 
     pub fn run(self) -> Result<u8> {
-        let means = Means::choose(&self.header, &self.flags)?;
+        let means = Means::choose(self.tool, &self.header, &self.flags)?;
         let text = self.script(&means)?;
         let script = Source::new(format!("{}.bt", self.tool.name), &text);
         let mut settings = self.settings();
         settings.compiler.named = self.named_parameters(&text);
-        if let Means::Process(target) = means {
+        if !matches!(means, Means::Kernel) && !self.tool.is_for_dotnet() {
             let setting = ("BPFTRACE_MISSING_PROBES".into(), "ignore".into());
             settings.compiler.environment.push(setting);
-            settings.unprivileged = Some(target);
             // The source announces itself.
             settings.log.quiet = true;
+        }
+        match means {
+            Means::Kernel => {}
+            Means::Process(target) => settings.unprivileged = Some(target),
+            Means::EventPipe(pids) => {
+                settings.host.without_kernel = true;
+                settings.host.replay = self.flags.text("replay").map(Into::into);
+                settings.other_pids = if settings.pid.is_none() {
+                    pids
+                } else {
+                    Vec::new()
+                };
+            }
         }
         if !self.flags.is_set("inlines") {
             // Reading one library's debug info can cost more than all the rest of a run.

@@ -1,12 +1,18 @@
 //! What a tool traces with: eBPF, or where that is refused, what a process's owner may use.
 
-use anyhow::{Result, ensure};
-use sonde_unprivileged::{Selection, Target};
+use std::path::Path;
 
+use anyhow::{Result, ensure};
+use sonde_dotnet::ipc::Runtime;
+use sonde_unprivileged::{Selection, Target, cgroup_members};
+
+use super::Tool;
 use super::flags::Flags;
 use super::header::Header;
 use super::target::cgroup_directory;
+use crate::log::Log;
 use crate::privileges;
+use crate::run::find_program;
 
 #[derive(Debug, Clone)]
 pub enum Means {
@@ -14,16 +20,36 @@ pub enum Means {
     /// Perf events, ptrace or /proc. The tool's probes that need the kernel are left out, and the
     /// libraries of its `fallback:` lines take the place of those that it uses.
     Process(Target),
+    /// A .NET runtime's own events: of these processes, or else of the command or a file. Probes
+    /// that need the kernel are left out, and the libraries of the tool's `eventpipe:` lines are
+    /// used, unless it is a tool for .NET alone.
+    EventPipe(Vec<u32>),
 }
 
+const EVENTPIPE_NOTICE: &str = "Using EventPipe, since eBPF is refused. It cannot see native or \
+    kernel frames, threads that run no managed code, or the holders of locks.\n";
+
 impl Means {
-    pub fn choose(header: &Header, flags: &Flags) -> Result<Self> {
+    pub fn choose(tool: Tool, header: &Header, flags: &Flags) -> Result<Self> {
+        if tool.is_for_dotnet() {
+            let Some(path) = flags.text("cgroup") else {
+                return Ok(Self::EventPipe(flags.ids("pid")));
+            };
+            let mut pids = cgroup_members(&cgroup_directory(path)?);
+            pids.retain(has_runtime);
+            ensure!(!pids.is_empty(), "no .NET program runs in cgroup {path}");
+            return Ok(Self::EventPipe(pids));
+        }
         let has_fallback = header.all("fallback").next().is_some();
         let Some(refusal) = has_fallback.then(privileges::refusal).flatten() else {
             return Ok(Self::Kernel);
         };
         for flag in ["kernel-stacks-only", "kernel-threads-only", "include-idle"] {
             ensure!(!flags.is_set(flag), "--{flag} needs eBPF. {refusal}");
+        }
+        if header.all("eventpipe").next().is_some() && suits_eventpipe(flags) {
+            Log::default().write(EVENTPIPE_NOTICE);
+            return Ok(Self::EventPipe(flags.ids("pid")));
         }
         let selection = match (flags.ids("pid"), flags.ids("tid"), flags.text("cgroup")) {
             (pids, ..) if !pids.is_empty() => Selection::Processes(pids),
@@ -44,4 +70,27 @@ impl Means {
             selection,
         }))
     }
+}
+
+/// Whether the whole target is .NET, and the flags ask for nothing that EventPipe lacks.
+fn suits_eventpipe(flags: &Flags) -> bool {
+    let pids = flags.ids("pid");
+    let is_dotnet = match &flags.command {
+        Some(words) => find_program(words[0].as_ref()).is_some_and(|it| is_dotnet_host(&it)),
+        None => !pids.is_empty() && pids.iter().all(has_runtime),
+    };
+    is_dotnet
+        && !["cpu", "state", "all"]
+            .iter()
+            .any(|flag| flags.is_set(flag))
+}
+
+fn has_runtime(pid: &u32) -> bool {
+    Runtime::find(*pid).is_ok()
+}
+
+/// `dotnet` itself, or the launcher that the SDK puts beside a program.
+fn is_dotnet_host(program: &Path) -> bool {
+    let program = program.canonicalize().unwrap_or_default();
+    program.ends_with("dotnet") || program.with_added_extension("runtimeconfig.json").exists()
 }

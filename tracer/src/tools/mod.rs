@@ -32,6 +32,9 @@ type Scripts = &'static [(&'static str, &'static str)];
 const TOOLS: Scripts = include!(concat!(env!("OUT_DIR"), "/tools.rs"));
 const LIBRARIES: Scripts = include!(concat!(env!("OUT_DIR"), "/libraries.rs"));
 
+/// Starts the name of a tool whose probes are all `dotnet` probes.
+const DOTNET: &str = "dotnet-";
+
 #[derive(Debug, Clone, Copy)]
 pub struct Tool {
     name: &'static str,
@@ -42,6 +45,18 @@ impl Tool {
     pub fn named(name: &str) -> Option<Self> {
         let &(name, text) = TOOLS.iter().find(|(known, _)| *known == name)?;
         Some(Self { name, text })
+    }
+
+    /// The tools for .NET alone, each with its name after `sonde dotnet` and its summary.
+    pub fn for_dotnet() -> impl Iterator<Item = (&'static str, &'static str)> {
+        TOOLS.iter().filter_map(|(name, text)| {
+            let summary = text.lines().next()?.strip_prefix("// ")?;
+            Some((name.strip_prefix(DOTNET)?, summary.trim_end_matches('.')))
+        })
+    }
+
+    fn is_for_dotnet(self) -> bool {
+        self.name.starts_with(DOTNET)
     }
 
     /// `words` starts with the tool's name. Returns the exit status.
