@@ -22,10 +22,10 @@ pub const LONGEST_NAME: u64 = 1024;
 const MOST_FINDINGS: usize = 1 << 16;
 
 /// A word of the process that changes if what was found through it is freed and used again.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Anchor {
-    address: u64,
-    value: u64,
+    pub address: u64,
+    pub value: u64,
 }
 
 /// Addresses that it gives out are low enough that offsets can be added without a check.
@@ -140,8 +140,16 @@ impl Inspector {
         self.anchor(address).and_then(as_pointer)
     }
 
+    /// For what cannot change unless a word that is anchored already does.
+    pub fn without_anchors<T>(&self, find: impl FnOnce() -> T) -> T {
+        let count = self.anchors.borrow().len();
+        let found = find();
+        self.anchors.borrow_mut().truncate(count);
+        found
+    }
+
     /// `None` if the memory is gone.
-    pub fn holds(&self, anchor: &Anchor) -> Option<bool> {
+    fn holds(&self, anchor: &Anchor) -> Option<bool> {
         Some(self.word(anchor.address)? == anchor.value)
     }
 
@@ -214,7 +222,10 @@ impl<K: Hash + Eq, V: Clone> Findings<K, V> {
             self.0.clear();
         }
         let first = process.anchors.borrow().len();
-        let value = find()?;
+        let Some(value) = find() else {
+            process.anchors.borrow_mut().truncate(first);
+            return None;
+        };
         let anchors = process.anchors.borrow()[first..].into();
         self.0.insert(key, (anchors, value.clone()));
         Some(value)

@@ -7,10 +7,10 @@ pub(crate) mod dotnet;
 mod frames;
 mod host;
 pub(crate) mod hotspot;
-mod inspector;
+pub(crate) mod inspector;
 pub(crate) mod v8;
 
 pub use frames::SourceFrame;
 pub(crate) use frames::SourceFrames;
 pub use host::{Host, Signature, Target};
-pub(crate) use inspector::{Anchor, Call, Findings, Inspector};
+pub(crate) use inspector::{Call, Findings, Inspector};

@@ -6,16 +6,16 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
+use super::Anchor;
 use super::ahead::Exit;
 use super::arch::STACK_POINTER;
 use super::rule::Rule;
 use crate::module::Module;
 use crate::process::{Processes, SpaceId};
-use crate::runtime::{self, Anchor, Inspector, Signature, Target};
+use crate::runtime::{self, Inspector, Signature, Target};
 use crate::trace::Location;
 
 const KINDS: &[Kind] = &[
@@ -26,10 +26,6 @@ const KINDS: &[Kind] = &[
 
 /// Each takes a descriptor.
 const MOST_PROCESSES: usize = 256;
-/// Anchors are checked this often, or so that checking takes about a hundredth of the time.
-const SHORTEST_LEASE: Duration = Duration::from_millis(20);
-const LEASE_PER_ANCHOR: Duration = Duration::from_micros(100);
-const MOST_ANCHORS: usize = 16 << 10;
 
 pub(crate) struct Kind {
     pub signature: Signature,
@@ -94,15 +90,6 @@ struct Process {
     export: &'static str,
     inspector: Inspector,
     runtime: Box<dyn Generated>,
-    leased: HashSet<Anchor>,
-    checked_at: Instant,
-}
-
-impl Process {
-    fn until_check(&self) -> Option<Duration> {
-        let lease = SHORTEST_LEASE.max(LEASE_PER_ANCHOR * self.leased.len() as u32);
-        (!self.leased.is_empty()).then(|| lease.saturating_sub(self.checked_at.elapsed()))
-    }
 }
 
 #[derive(Default)]
@@ -116,14 +103,6 @@ pub(super) struct Generators {
 }
 
 impl Generators {
-    pub fn begin_stack(&mut self) {
-        let latest = self.latest.take();
-        let processes = latest.and_then(|pid| self.processes.get(&pid));
-        for process in processes.into_iter().flatten() {
-            process.inspector.take_anchors();
-        }
-    }
-
     pub fn step(
         &mut self,
         processes: &Processes,
@@ -149,9 +128,7 @@ impl Generators {
             self.processes.retain(|_, all| all.iter().any(is_alive));
         }
         if self.processes.len() >= MOST_PROCESSES {
-            // Those that are remembered elsewhere must stay, to be checked.
-            let is_leased = |process: &Process| !process.leased.is_empty();
-            self.processes.retain(|_, all| all.iter().any(is_leased));
+            self.processes.clear();
             self.searched.clear();
         }
         let mut known = self.processes.remove(&space.pid()).unwrap_or_default();
@@ -173,36 +150,15 @@ impl Generators {
         }
     }
 
-    pub fn had_a_say(&self) -> bool {
-        self.latest.is_some()
-    }
-
-    pub fn lease_latest(&mut self) {
-        let processes = self.latest.and_then(|pid| self.processes.get_mut(&pid));
-        for process in processes.into_iter().flatten() {
-            process.leased.extend(process.inspector.take_anchors());
-        }
-    }
-
-    pub fn until_check(&self) -> Option<Duration> {
-        let processes = self.processes.values().flatten();
-        processes.filter_map(Process::until_check).min()
-    }
-
-    pub fn expired(&mut self) -> Vec<u32> {
-        let mut pids = Vec::new();
-        for process in self.processes.values_mut().flatten() {
-            if process.until_check() != Some(Duration::ZERO) {
-                continue;
-            }
-            process.checked_at = Instant::now();
-            let holds = |anchor| process.inspector.holds(anchor) == Some(true);
-            if process.leased.len() > MOST_ANCHORS || !process.leased.iter().all(holds) {
-                process.leased.clear();
-                pids.push(process.space.pid());
-            }
-        }
-        pids
+    /// What the stack since the last call rests on. `None` if no runtime was asked about it.
+    pub fn end_stack(&mut self) -> Option<Vec<Anchor>> {
+        let processes = self.processes.get(&self.latest.take()?)?.iter();
+        let mut anchors: Vec<_> = processes
+            .flat_map(|it| it.inspector.take_anchors())
+            .collect();
+        anchors.sort_unstable();
+        anchors.dedup();
+        Some(anchors)
     }
 }
 
@@ -215,8 +171,6 @@ fn open(processes: &Processes, space: SpaceId, kind: &Kind) -> Option<Process> {
             export: kind.signature.export,
             inspector,
             runtime,
-            leased: HashSet::default(),
-            checked_at: Instant::now(),
         }),
         Err(Refusal::NotRunning) => None,
         Err(Refusal::Unknown(name)) => {

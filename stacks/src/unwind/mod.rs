@@ -17,11 +17,11 @@ mod rule;
 mod tables;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
 use crate::process::{Code, Place, Processes, SpaceId};
+pub use crate::runtime::inspector::Anchor;
 use crate::trace::{End, Location, Trace};
 pub use arch::RED_ZONE;
 use cursor::{Cursor, Stuck};
@@ -61,8 +61,9 @@ pub struct Unwound {
     /// same witnesses relative to its stack pointer, gives the same trace. `None` if the trace was
     /// cut for want of memory to read.
     pub witnesses: Option<Vec<Witness>>,
-    /// A runtime was asked about the stack, and the sooner that is done the more it can say.
-    pub is_perishable: bool,
+    /// If a runtime was asked about the stack: the words elsewhere in the process that must stay as
+    /// they are, for the witnesses to keep their meaning.
+    pub anchors: Option<Vec<Anchor>>,
 }
 
 pub struct Unwinder {
@@ -84,22 +85,6 @@ impl Unwinder {
             chained: Arc::new(arch::chained_frame().into_guess()),
             generators: Generators::default(),
         }
-    }
-
-    /// Says that the latest stack will be known again by its witnesses. They lose their meaning if a
-    /// runtime frees the code that they point to, and [`Self::expired`] tells of that.
-    pub fn lease_latest(&mut self) {
-        self.generators.lease_latest();
-    }
-
-    /// The processes in which witnesses that were leased no longer hold.
-    pub fn expired(&mut self) -> Vec<u32> {
-        self.generators.expired()
-    }
-
-    /// When to call [`Self::expired`] next.
-    pub fn until_expiry(&self) -> Option<Duration> {
-        self.generators.until_check()
     }
 
     /// The stack of a thread of `pid` that is asleep with these registers.
@@ -128,12 +113,11 @@ impl Unwinder {
         memory: &M,
         limit: Option<usize>,
     ) -> Unwound {
-        self.generators.begin_stack();
         if let Some(trace) = self.unwind_unusual(space, registers, memory, limit) {
             return Unwound {
                 trace,
                 witnesses: None,
-                is_perishable: false,
+                anchors: None,
             };
         }
         let mut cursor = Cursor::new(registers, memory);
@@ -152,7 +136,7 @@ impl Unwinder {
             },
             witnesses: (outcome != Err(Stuck::Unavailable) && !cursor.is_doubtful)
                 .then_some(cursor.witnesses),
-            is_perishable: self.generators.had_a_say(),
+            anchors: self.generators.end_stack(),
         }
     }
 

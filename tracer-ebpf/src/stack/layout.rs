@@ -63,12 +63,14 @@ pub enum Unseen {
 ///
 /// A branch is one [`run`] of one word, whose value picks the child. A leaf is a zero, an id, the
 /// three words from [`head::OWNER`] on, and then runs up to a zero. Each run is followed by its
-/// checks: a value above 16 bits that hold an offset in the run.
+/// checks: a value above 16 bits that hold an offset in the run. Last come the anchors, up to another
+/// zero: each an address anywhere in the process, and the word that must be there.
 pub mod leaf {
     pub const ID: u32 = 1;
     pub const OWNER: u32 = 2;
     pub const RUNS: u32 = 5;
     pub const MOST_RUNS: u32 = 512;
+    pub const MOST_ANCHORS: u32 = 1024;
 }
 
 /// A stretch of the stack to read: its offset from the stack pointer in the upper half, then a byte

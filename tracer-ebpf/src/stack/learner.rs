@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashMap;
 use sonde_stacks::unwind::{Registers, Source, Witness};
@@ -61,14 +60,9 @@ impl Learner {
     }
 
     pub fn follow_processes(&mut self) {
-        for pid in [self.processes.catch_up(), self.unwinder.expired()].concat() {
+        for pid in self.processes.catch_up() {
             self.patterns.invalidate(pid);
         }
-    }
-
-    /// The longest that [`Self::follow_processes`] may wait.
-    pub fn patience(&self) -> Option<Duration> {
-        self.unwinder.until_expiry()
     }
 
     /// `rest` is the record after its first word.
@@ -127,7 +121,7 @@ impl Learner {
             memory,
             sample.limit(),
         );
-        if unwound.is_perishable {
+        if unwound.anchors.is_some() {
             self.patterns.mark_perishable(space.pid());
         }
         let known = self.by_stack.len();
@@ -141,9 +135,11 @@ impl Learner {
             .witnesses
             .and_then(|witnesses| witnesses.into_iter().map(check).collect())
         {
-            self.unwinder.lease_latest();
-            self.patterns
-                .insert(sample.pattern(id, true, checks), |_, _| {});
+            let pattern = Pattern {
+                anchors: unwound.anchors.unwrap_or_default(),
+                ..sample.pattern(id, true, checks)
+            };
+            self.patterns.insert(pattern, |_, _| {});
         }
     }
 
@@ -294,6 +290,7 @@ impl Sample<'_> {
             identity,
             sp: self.word(head::SP),
             checks,
+            anchors: Vec::new(),
         }
     }
 

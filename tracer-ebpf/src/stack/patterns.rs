@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use foldhash::HashMap;
+use sonde_stacks::unwind::Anchor;
 
 use super::layout::{self, Cache, WINDOW, leaf, mix, run};
 use super::shared::SharedWords;
@@ -31,6 +32,7 @@ pub struct Pattern {
     pub sp: u64,
     /// By offset.
     pub checks: Vec<Check>,
+    pub anchors: Vec<Anchor>,
 }
 
 struct Node {
@@ -85,8 +87,9 @@ impl Pattern {
         let mut rest = &self.checks[..];
         for _ in 0..leaf::MOST_RUNS {
             let Some(first) = rest.first().map(|check| i64::from(check.offset)) else {
-                words.push(0);
-                return Some(words);
+                let anchors = self.anchors.iter().flat_map(|it| [it.address, it.value]);
+                words.extend([0].into_iter().chain(anchors).chain([0]));
+                return (self.anchors.len() < leaf::MOST_ANCHORS as usize).then_some(words);
             };
             let within = |check: &Check| (i64::from(check.offset) - first) as u64;
             let (mut last, mut counts) = (0, [0; 2]);
@@ -168,7 +171,10 @@ impl Patterns {
     /// `narrow` may drop the checks of `pattern` that an earlier one for the same stack shows to be
     /// needless.
     pub fn insert(&mut self, mut pattern: Pattern, narrow: impl FnOnce(&mut Pattern, &Pattern)) {
-        let most_words = 2 * pattern.checks.len() as u32 + leaf::RUNS + 2;
+        let most_words = 2 * (pattern.checks.len() + pattern.anchors.len()) as u32 + leaf::RUNS + 3;
+        if most_words >= self.cache.nodes {
+            return;
+        }
         if self.used + most_words > self.cache.nodes
             || self.edges.len() as u32 > self.cache.edges / 3
         {
@@ -201,7 +207,10 @@ impl Patterns {
             } else {
                 if reads.is_none() && example.id == pattern.id {
                     narrow(&mut pattern, &example);
-                    if pattern.checks == example.checks && pattern.identity == example.identity {
+                    if pattern.checks == example.checks
+                        && pattern.identity == example.identity
+                        && pattern.anchors == example.anchors
+                    {
                         return self.link(key, index);
                     }
                 }

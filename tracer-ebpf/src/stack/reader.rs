@@ -173,15 +173,14 @@ impl Waiter {
         let mut waits: Vec<_> = all
             .map(|descriptor| PollFd::new(descriptor, PollFlags::IN))
             .collect();
-        let (mut paused, mut patience) = (false, None);
+        let mut paused = false;
         while waits[STOP].revents().is_empty() {
             let busy = !self.unread.is_empty();
             // The thread outranks the traced programs, so even with work to do it leaves them room.
             let timeout = if busy {
                 Some(REPORT_PAUSE / 10)
             } else {
-                let longest = self.longest_sleep.into_iter().chain(patience).min();
-                paused.then_some(REPORT_PAUSE).or(longest)
+                paused.then_some(REPORT_PAUSE).or(self.longest_sleep)
             };
             let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
             let watched = if paused { FIRST_REPORT } else { waits.len() };
@@ -189,11 +188,7 @@ impl Waiter {
             paused = waits[FIRST_REPORT..watched]
                 .iter()
                 .any(|wait| !wait.revents().is_empty());
-            patience = {
-                let mut inbox = lock(inbox);
-                inbox.drain();
-                inbox.learner.patience()
-            };
+            lock(inbox).drain();
             if let Some(pid) = self.unread.pop() {
                 self.processes.follow(pid);
             }

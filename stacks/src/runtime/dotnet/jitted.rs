@@ -22,7 +22,6 @@ const PIECES: u64 = 36;
 const CHUNK_INDEX: u64 = 2;
 const FLAGS: u64 = 6;
 const DYNAMIC: u64 = 7;
-const DYNAMIC_NAME: u64 = 32;
 /// A token's row is split between the description and its chunk.
 const LOW_BITS: u32 = 12;
 const CHUNK_SIZE: u64 = 24;
@@ -71,7 +70,7 @@ impl Jitted {
         let version = layout.version;
         let description = process.anchored_pointer(self.header + DESCRIPTION)?;
         if process.u16(description + FLAGS)? & 7 == DYNAMIC {
-            let address = process.anchored_pointer(description + DYNAMIC_NAME)?;
+            let address = process.anchored_pointer(description + version.dynamic_name)?;
             let name = process.text(address)?;
             for offset in (0..name.len() as u64).step_by(8) {
                 process.anchor(address + offset);
@@ -88,7 +87,7 @@ impl Jitted {
             .flatten();
         let (offset, shift) = version.type_row;
         Some(Identity::Defined {
-            module: process.anchored_pointer(table + field.unwrap_or(MODULE))?,
+            module: process.pointer(table + field.unwrap_or(MODULE))?,
             owner: token(Table::TypeDef, process.u32(table + offset)? as u32 >> shift),
             method: token(Table::MethodDef, row),
         })

@@ -13,6 +13,8 @@ pub struct Version {
     pub overrides_modules: bool,
     /// In a method table: the offset of the word that holds its type's row, and the shift.
     pub type_row: (u64, u32),
+    /// In the description of a dynamic method.
+    pub dynamic_name: u64,
     /// The offset of the number of locals in a patchpoint's record, and its size without them.
     pub patchpoint: (u64, u64),
     /// The map from machine code to IL is in fields of fixed width.
@@ -25,6 +27,7 @@ const VERSIONS: &[Version] = &[
         image_path: &[272, 8, 120, 8],
         overrides_modules: true,
         type_row: (8, 16),
+        dynamic_name: 24,
         patchpoint: (8, 32),
         packs_bounds: false,
     },
@@ -33,6 +36,7 @@ const VERSIONS: &[Version] = &[
         image_path: &[],
         overrides_modules: false,
         type_row: (8, 8),
+        dynamic_name: 32,
         patchpoint: (8, 32),
         packs_bounds: false,
     },
@@ -41,6 +45,7 @@ const VERSIONS: &[Version] = &[
         image_path: &[],
         overrides_modules: false,
         type_row: (8, 8),
+        dynamic_name: 32,
         patchpoint: (16, 40),
         packs_bounds: true,
     },

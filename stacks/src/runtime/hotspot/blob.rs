@@ -58,7 +58,8 @@ pub struct Descriptor {
 
 impl<'a> Blob<'a> {
     pub fn at(process: &'a Inspector, layout: &'a Layout, heap: &Heap, pc: u64) -> Option<Self> {
-        let mut segment = (pc - heap.range.start) >> heap.segment_shift;
+        let first_segment = (pc - heap.range.start) >> heap.segment_shift;
+        let mut segment = first_segment;
         for _ in 0..MOST_HOPS {
             match process.u8(heap.segment_map + segment)? {
                 0 => break,
@@ -78,8 +79,8 @@ impl<'a> Blob<'a> {
         };
         if blob.is_method() {
             process.anchor(address + fields.compile_id)?;
-            // A larger method can come to cover this one, and need not overwrite its number.
-            process.anchor(address + fields.name)?;
+            // A smaller method can come to lie within this one, and leave its record as it is.
+            process.anchor(heap.segment_map + (first_segment & !7))?;
         }
         (blob.code..address + process.u32(address + fields.size)?)
             .contains(&pc)

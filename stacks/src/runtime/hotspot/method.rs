@@ -81,17 +81,14 @@ impl<'a> Method<'a> {
         process.anchor(address + layout.constant_part)?;
         let pool = process.anchored_pointer(self.constant_part + layout.pool)?;
         let index = process.u16(self.constant_part + layout.name_index)?;
-        let class = process.pointer(pool + layout.holder)?;
-        for field in [
-            pool + layout.pool_entries + 8 * index,
-            class + layout.class_name,
-        ] {
-            // Generated names differ at their ends. A symbol starts with a count that changes.
-            let symbol = process.anchored_pointer(field)?;
-            let end = layout.symbol_text + process.u16(symbol + layout.symbol_length)?;
-            process.anchor(symbol + end.saturating_sub(8).max(4))?;
-        }
-        Some(())
+        process.anchor(pool + layout.pool_entries + 8 * index)?;
+        let class = process.anchored_pointer(pool + layout.holder)?;
+        let name = process.anchored_pointer(class + layout.class_name)?;
+        // Generated names differ at their ends. A symbol starts with a count that changes.
+        let end = layout.symbol_text + process.u16(name + layout.symbol_length)?;
+        process
+            .anchor(name + end.saturating_sub(8).max(4))
+            .map(drop)
     }
 
     /// `index` is a place in the bytecode.

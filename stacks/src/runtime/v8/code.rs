@@ -36,8 +36,6 @@ impl Code {
     fn of(heap: Heap<'_>, instructions: Object) -> Option<Object> {
         let code = heap.expect(heap.field(instructions, CODE)?, heap.layout.types.code)?;
         (heap.field(code, INSTRUCTIONS)? == instructions).then_some(())?;
-        // Freeing it writes over the map.
-        heap.anchored(instructions, 0)?;
         heap.anchored(instructions, CODE)
     }
 
@@ -94,6 +92,16 @@ impl Code {
         let layout = heap.layout;
         let data = heap.anchored(self.object, layout.version.deoptimisation_data)?;
         (heap.process).anchor(data.0 + heap.slot(data, layout.optimisation_id)?)?;
+        (heap.process).without_anchors(|| self.inlined_calls(heap, sources, data))
+    }
+
+    fn inlined_calls(
+        &self,
+        heap: Heap<'_>,
+        sources: &mut Sources,
+        data: Object,
+    ) -> Option<Vec<Call>> {
+        let layout = heap.layout;
         let outer = Function::new(heap, heap.element(data, layout.outer_function)?)?;
         let table = heap.bytes(self.object, layout.version.code_positions);
         let position = table.and_then(|table| Position::at(&table, self.offset as i64));

@@ -10,6 +10,9 @@ use crate::runtime::{Call, Findings};
 
 /// In `SharedFunctionInfo`: the bytecode, or what leads to it.
 const FUNCTION_DATA: u64 = 8;
+/// In `BytecodeArray`: an object that was made with it. Bytecode has a space of its own, where its
+/// place can be taken while the dead function that points to it is still intact.
+const COMPANION: u64 = 16;
 /// In `InterpreterData`, and in the wrapper of a `SharedFunctionInfo`.
 const WRAPPED: u64 = 8;
 /// In `DebugInfo`, which takes the script's place while a debugger is attached.
@@ -121,6 +124,7 @@ impl Function {
     fn running(heap: Heap<'_>, closure: Object, bytecode: Object) -> Option<Self> {
         let function = Self::new(heap, heap.field(closure, heap.layout.function_shared)?)?;
         let data = heap.anchored(function.0, FUNCTION_DATA)?;
+        heap.process.anchor(bytecode.0 + COMPANION)?;
         (bytecode_of(heap, data)? == bytecode).then_some(function)
     }
 

@@ -65,11 +65,10 @@ impl Generated for V8 {
         };
         let (location, mut rule) = (frame.location, None);
         let find = || {
-            process.anchor(location.address)?;
             let code = Code::around(heap, location.instruction(), frame.mapping.start);
             let Some(code) = code.filter(|code| code.is_javascript(heap) || code.is_pattern())
             else {
-                return Some(None);
+                return process.anchor(location.address).map(|_| None);
             };
             let is_framed = location.is_return || code.is_framed(heap);
             rule = rule_at(process, location, is_framed);

@@ -46,6 +46,8 @@ enum State {
     /// The alternate signal stack, if the thread is on it, and where a signal frame names it.
     Alternate,
     AlternateNamedAt,
+    /// Where in the cache an anchor no longer held, or 0.
+    Outdated,
     /// Frames in the chain of frame pointers.
     Chained,
     /// 0 while digesting. While sending, one more than the number of windows that may still go.

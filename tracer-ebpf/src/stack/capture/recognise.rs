@@ -3,7 +3,7 @@
 use sonde_dsl::types::Int;
 
 use super::{Capture, FOUND, GO_ON, STOP, State, mix};
-use crate::asm::{Alu, Control, Label, Operand, Place, Var};
+use crate::asm::{Alu, Control, Helper, Label, Operand, Place, Var};
 use crate::codegen::Emitter;
 use crate::object::FunctionRef;
 use crate::stack::layout::{self, Cache, WINDOW, head, leaf, run};
@@ -35,6 +35,15 @@ impl Capture {
         self.put(cx, State::Cursor, index);
         let outcome = self.iterate(cx, leaf::MOST_RUNS, check_run);
         cx.jump_if(outcome.differs(FOUND), unknown);
+        if self.user {
+            let (end, check_anchor) = (self.get(cx, State::Cursor), self.check_anchor(cx));
+            let node = self.node(cx, end);
+            let first = cx.load_word(node.plus(8));
+            cx.when(first.differs(0), |cx| {
+                let outcome = self.iterate(cx, leaf::MOST_ANCHORS, check_anchor);
+                cx.jump_if(outcome.differs(FOUND), unknown);
+            });
+        }
 
         let now = cx.load_word(self.plan.cached(Cache::EPOCH));
         cx.update(epoch, Alu::And, !1u64);
@@ -128,6 +137,23 @@ impl Capture {
             let next = cx.load_word(next);
             cx.when(next.equals(0), |cx| cx.ret(FOUND));
             cx.ret(GO_ON);
+        })
+    }
+
+    /// Compares the anchor that follows the cursor.
+    fn check_anchor(self, cx: &mut Emitter<'_>) -> FunctionRef {
+        self.routine(cx, "check_anchor", |cx, _| {
+            let index = self.get(cx, State::Cursor);
+            let node = self.node(cx, index);
+            let (address, expected) = (cx.load_word(node.plus(8)), cx.load_word(node.plus(16)));
+            cx.when(address.equals(0), |cx| cx.ret(FOUND));
+            cx.update(index, Alu::Add, 2);
+            self.put(cx, State::Cursor, index);
+            cx.call(Helper::ReadUser, (self.window(), 8, address));
+            let actual = cx.load_word(self.window());
+            cx.when(actual.equals(expected), |cx| cx.ret(GO_ON));
+            cx.copy(self.state(State::Outdated), self.state(State::Cursor), 8);
+            cx.ret(STOP);
         })
     }
 

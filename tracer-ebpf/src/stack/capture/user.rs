@@ -22,6 +22,8 @@ const GUESSED_STACK: u32 = 128 << 10;
 const LOWEST_MAPPING: u32 = 256 << 20;
 /// Bytes that one call digests, so that the verifier has a short loop to walk.
 const DIGEST_STEP: u32 = 256;
+/// Where code may be replaced, a digest serves for this many bits' worth of nanoseconds.
+const DIGEST_LIFE_BITS: u32 = 27;
 /// Links are followed in rounds of this many, for as many rounds.
 const LINKS: u32 = 64;
 /// The next link, a return address, and a second one if the caller has no frame of its own.
@@ -60,6 +62,7 @@ impl Capture {
             }
             let token = space::token(cx, self.plan, task);
             cx.store_word(self.head(head::OWNER), token);
+            self.put(cx, State::Outdated, 0);
             cx.block(|cx, unknown| {
                 self.recognise(cx, unknown);
                 cx.ret(0);
@@ -117,6 +120,12 @@ impl Capture {
             cx.when(perishable.differs(0), |cx| {
                 let place = cx.load_word(self.body(arch::BYTECODE_POINTER));
                 self.digest(cx, place);
+                // The same words mean another stack once the code that they point to is replaced.
+                let outdated = self.get(cx, State::Outdated);
+                self.digest(cx, outdated);
+                let now = cx.call(Helper::MonotonicTime, ());
+                cx.update(now, Alu::Shr, DIGEST_LIFE_BITS);
+                self.digest(cx, now);
             });
             // Any register can be the base of a frame, if it points into the stack.
             cx.repeat(8 * arch::GENERAL_REGISTERS, 8, |cx, offset, labels| {

@@ -1,0 +1,24 @@
+// churn COUNT: makes methods of one shape and drops them. Each looks for a file named after it.
+using System;
+using System.Reflection.Emit;
+
+static class Churn {
+    static void Run(string name) {
+        var method = new DynamicMethod(name, typeof(int), [typeof(string)]);
+        var code = method.GetILGenerator();
+        code.Emit(OpCodes.Ldarg_0);
+        code.Emit(OpCodes.Call, typeof(System.IO.Path).GetMethod("Exists")!);
+        code.Emit(OpCodes.Not);
+        code.Emit(OpCodes.Ret);
+        var made = method.CreateDelegate<Func<string, int>>();
+        for (int call = 0; call < 300; call++) made("/" + name);
+    }
+
+    static void Main(string[] args) {
+        for (int i = 0; i < int.Parse(args[0]); i++) {
+            Run($"made{1000 + i}");
+            GC.Collect();
+            GC.WaitForPendingFinalizers();
+        }
+    }
+}
