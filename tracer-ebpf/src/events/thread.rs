@@ -9,8 +9,9 @@ use std::thread::{Builder, JoinHandle};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu};
 
-/// The lowest real-time priority. Threads that share it do not preempt each other.
+/// The lowest real-time priority, and the next.
 const URGENT: libc::sched_param = libc::sched_param { sched_priority: 1 };
+const MORE_URGENT: libc::sched_param = libc::sched_param { sched_priority: 2 };
 
 /// How many CPUs this process may run on.
 pub fn usable_cpus() -> u64 {
@@ -53,7 +54,7 @@ pub fn spawn_urgent(
     Ok(thread)
 }
 
-/// Does some short `work` ahead of every ordinary thread, where that is allowed.
+/// Does some short `work` ahead of every ordinary or urgent thread, where that is allowed.
 ///
 /// During a map's system call the kernel skips all tracepoint and kprobe programs on that CPU. If
 /// the caller were preempted there, the events of whatever ran in its place would be lost.
@@ -70,7 +71,7 @@ pub fn unpreempted<T>(work: impl FnOnce() -> T) -> T {
         policy,
         libc::SCHED_OTHER | libc::SCHED_BATCH | libc::SCHED_IDLE
     );
-    let is_raised = is_ordinary && set(libc::SCHED_FIFO, &URGENT);
+    let is_raised = is_ordinary && set(libc::SCHED_FIFO, &MORE_URGENT);
     let result = work();
     if is_raised {
         set(policy, &libc::sched_param { sched_priority: 0 });
