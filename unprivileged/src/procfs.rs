@@ -90,6 +90,8 @@ pub struct Stat {
     pub has_called_exec: bool,
     /// Nanoseconds, counted in clock ticks.
     pub cpu_time: u64,
+    /// The same, of the children that it has waited for.
+    pub children_cpu_time: u64,
     /// Where the program's code and first stack are, which exec changes.
     pub layout: [u64; 3],
     pub cpu: u32,
@@ -98,6 +100,11 @@ pub struct Stat {
 impl Stat {
     pub fn read(tid: u32) -> Option<Self> {
         Self::parse(&read(tid, "stat")?)
+    }
+
+    /// With the sums of all its threads, the dead ones too.
+    pub fn of_process(pid: u32) -> Option<Self> {
+        Self::parse(&fs::read(format!("/proc/{pid}/stat")).ok()?)
     }
 
     fn parse(line: &[u8]) -> Option<Self> {
@@ -115,6 +122,7 @@ impl Stat {
             parent: field(4)? as u32,
             has_called_exec: field(9)? & FORKED_WITHOUT_EXEC == 0,
             cpu_time: (field(14)? + field(15)?) * tick,
+            children_cpu_time: (field(16)? + field(17)?) * tick,
             layout: [field(26)?, field(27)?, field(28)?],
             cpu: field(39)? as u32,
         })

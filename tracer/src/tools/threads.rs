@@ -231,6 +231,7 @@ impl Frame {
         }
         match (kind, file_name(module).trim_matches(['[', ']'])) {
             (Kind::Inlined, _) => text + " [inlined]",
+            _ if self.is_managed => text,
             (Kind::Kernel, "") => text + " [kernel]",
             (Kind::Native, _) if name.starts_with('[') => {
                 format!("{:#x} {text}", self.named.address)
@@ -294,7 +295,7 @@ impl Thread {
             let comma = if index > 0 { ", " } else { "" };
             write!(out, r#"{comma}{{"kind": "{kind}""#)?;
             field(out, "function", &frame.function);
-            if !frame.named.module.is_empty() {
+            if !frame.named.module.is_empty() && !frame.is_managed {
                 field(out, "module", &frame.named.module);
             }
             if let Some((file, line)) = &frame.source {

@@ -8,6 +8,7 @@ use libc::{c_int, c_uint};
 use sonde_stacks::unwind::{ProcessMemory, Registers};
 
 use crate::script::Syscall;
+use crate::stack::Position;
 
 /// Why `wait` reported a thread.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,12 +52,11 @@ impl SavedRegisters {
     const CODE_SEGMENT: usize = 17;
     const THREAD_POINTER: usize = 21;
 
-    pub fn for_unwinding(&self) -> Registers {
-        Registers::from_kernel(&self.0)
-    }
-
-    pub fn thread_pointer(&self) -> u64 {
-        self.0[Self::THREAD_POINTER]
+    pub fn position(&self, pid: u32, tracee: Tracee) -> Position<'static> {
+        Position {
+            thread_pointer: Some(self.0[Self::THREAD_POINTER]),
+            ..Position::now(pid, tracee.0, Registers::from_kernel(&self.0))
+        }
     }
 
     /// The 64-bit call that the thread is returning from, and its result.
@@ -206,6 +206,11 @@ fn wait(kind: libc::idtype_t, id: u32, flags: c_int) -> io::Result<Option<(Trace
         (_, libc::PTRACE_EVENT_EXEC, _) => Stop::Executed,
         _ => Stop::Forked,
     };
+    // An exec can change a thread's id, and the kernel then refuses all requests until the stop has
+    // been consumed. It has no signal to lose.
+    if stop == Stop::Executed && flags & libc::WNOWAIT != 0 {
+        wait(libc::P_PID, tid as u32, libc::WNOHANG)?;
+    }
     Ok((tid != 0).then_some((Tracee(tid as u32), stop)))
 }
 

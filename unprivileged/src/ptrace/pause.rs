@@ -16,8 +16,8 @@ const TICK: Duration = Duration::from_millis(2);
 
 pub struct Paused {
     pub position: Position<'static>,
-    /// It was in a system call.
-    pub is_in_kernel: bool,
+    /// The number of the system call that it was in.
+    pub call: Option<i64>,
 }
 
 pub struct Pauser {
@@ -71,11 +71,8 @@ impl Pauser {
                 restart::repair(tracee, &registers, 0);
             }
             visit(&Paused {
-                position: Position {
-                    thread_pointer: Some(registers.thread_pointer()),
-                    ..Position::now(pid, tracee.0, registers.for_unwinding())
-                },
-                is_in_kernel: registers.call().is_some(),
+                position: registers.position(pid, tracee),
+                call: registers.call().map(|(call, _)| call.number),
             });
         }
         // A thread that is killed while stopped cannot be detached, and must still be released.

@@ -39,6 +39,11 @@ const CUT_SHORT: [i64; 8] = [
     libc::SYS_sendfile, libc::SYS_recvfrom, libc::SYS_recvmsg,
 ];
 
+/// Whether the call is one in which threads commonly sleep.
+pub fn can_sleep(number: i64) -> bool {
+    UNHARMED.contains(&number) || NOT_RESTARTED.contains(&number)
+}
+
 pub fn can_be_cut_short(number: i64) -> bool {
     CUT_SHORT.contains(&number)
 }

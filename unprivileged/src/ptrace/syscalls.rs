@@ -13,7 +13,7 @@ use crate::access;
 use crate::procfs::{self, Stat, Thread};
 use crate::script::{Probes, Syscall};
 use crate::source::{Request, Source};
-use crate::stack::{Position, Stack, StackTaker};
+use crate::stack::{Stack, StackTaker};
 use crate::target::{Census, Selection};
 
 /// How often an idle wait looks whether it is time to stop.
@@ -118,12 +118,13 @@ impl Syscalls {
             }
             Stop::Syscall => {
                 if let Some(result) = traced.pass(tracee) {
-                    let mut take_stack = || stack_of(&mut self.taker, &traced.thread);
+                    let mut take_stack = || stack_of(&mut self.taker, traced.thread.pid, tracee);
                     probes.syscall(&traced.thread, &traced.call, result, &mut take_stack);
                     if self.request.stacks && result.is_some() && maps_code(&traced.call) {
                         self.request.processes.reread(traced.thread.pid);
                     }
                 }
+                traced.thread.tid = tid;
                 tracee.resume(0);
             }
             Stop::Signal(signal) => {
@@ -140,11 +141,14 @@ impl Syscalls {
         }
     }
 
-    /// The thread that calls exec becomes the first one.
+    /// The thread that calls exec becomes the first one. The call ends under the id that began it.
     fn note_exec(&mut self, tracee: Tracee) {
         let pid = tracee.0;
         if let Some(mut traced) = tracee.former_id().and_then(|tid| self.threads.remove(&tid)) {
-            traced.thread = Thread::read(pid, pid);
+            traced.thread = Thread {
+                tid: traced.thread.tid,
+                ..Thread::read(pid, pid)
+            };
             self.threads.insert(pid, traced);
         }
         if self.request.stacks {
@@ -250,16 +254,9 @@ impl Traced {
     }
 }
 
-fn stack_of(taker: &mut StackTaker, thread: &Thread) -> Stack {
-    let take = |registers: calls::SavedRegisters| {
-        taker.stack(&Position {
-            thread_pointer: Some(registers.thread_pointer()),
-            ..Position::now(thread.pid, thread.tid, registers.for_unwinding())
-        })
-    };
-    Tracee(thread.tid)
-        .registers()
-        .map_or_else(Stack::lost, take)
+fn stack_of(taker: &mut StackTaker, pid: u32, tracee: Tracee) -> Stack {
+    let take = |registers: calls::SavedRegisters| taker.stack(&registers.position(pid, tracee));
+    tracee.registers().map_or_else(Stack::lost, take)
 }
 
 fn maps_code(call: &Syscall) -> bool {

@@ -31,6 +31,16 @@ fn time_in_the_kernel_counts() {
 }
 
 #[test]
+fn short_lives_count_and_an_exec_changes_the_names() {
+    let command = [&*workload_path("relay"), &workload_path("split"), "200"];
+    for source in [PERF, PTRACE] {
+        let out = source.run("profile -f -F 100", &command);
+        assert_near(weight(&out, ""), 50.0, 0.25, &out);
+        out.matches("(?m)^split;.*main;major;burn");
+    }
+}
+
+#[test]
 fn waits_add_up_to_what_the_program_measured() {
     for (source, error) in [(PERF, 0.05), (PTRACE, 0.3), (PROC, 0.3)] {
         let out = source.run("offcputime -f", &[&workload_path("handoff"), "25"]);

@@ -31,6 +31,16 @@ fn follows_children_and_passes_on_the_status() {
 }
 
 #[test]
+fn follows_an_exec_from_another_thread() {
+    let out = PTRACE.run(
+        "strace -f -e execve,write",
+        &[&workload_path("relay"), "/bin/echo", "hi"],
+    );
+    out.stderr_has(r#"execve("/bin/echo", ["/bin/echo", "hi"]"#)
+        .stderr_has(r#"write(1, "hi\n", 3)"#);
+}
+
+#[test]
 fn takes_stacks_after_libraries_are_loaded() {
     let command = [&*workload_path("chain"), "threads", "2"];
     let out = PTRACE.run("strace -f -k -T -e getppid", &command);

@@ -4,43 +4,28 @@
 //! stopped, with ptrace, and its stack stands for the CPU time that it has used since its last one.
 //! A thread that is found asleep counts as asleep since the look before.
 
+mod audit;
+mod watched;
+
 use std::io;
 use std::time::Duration;
 
 use foldhash::HashMap;
 
+use self::audit::Audit;
+use self::watched::{Wait, Watched};
 use crate::access;
 use crate::procfs::{self, Blocked, Stat, Thread, Usage};
 use crate::ptrace::{Paused, Pauser};
 use crate::script::Probes;
-use crate::sight::{Futex, Lookout, Sight};
+use crate::sight::{Futex, Lookout};
 use crate::source::{Request, Source, cannot_see};
-use crate::stack::Stack;
 use crate::target::Census;
 
 /// Nanoseconds between looks, unless samples set the pace.
 const PERIOD: u64 = 10_000_000;
-/// How many short waits one sighting may stand for.
-const MOST_PIECES: u64 = 1000;
-
-struct Wait {
-    place: Blocked,
-    sight: Sight,
-    span: (u64, u64),
-    /// How many waits, of the length that the thread's had lately, fit in the span.
-    pieces: u64,
-}
-
-#[derive(Default)]
-struct Watched {
-    thread: Thread,
-    usage: Usage,
-    cpu: u32,
-    /// Nanoseconds on a CPU, and in a queue for one, that no stack has been given for yet.
-    running: u64,
-    queued: u64,
-    wait: Option<Wait>,
-}
+/// Rounds of looks between two readings of the processes' totals.
+const AUDIT_ROUNDS: u64 = 25;
 
 struct Polling {
     request: Request,
@@ -50,6 +35,7 @@ struct Polling {
     /// By process.
     layouts: HashMap<u32, [u64; 3]>,
     lookout: Lookout,
+    audit: Audit,
     pauser: Option<Pauser>,
     /// The locks that threads were found waiting for in this round.
     held: Vec<Futex>,
@@ -64,6 +50,7 @@ pub fn open(request: &Request) -> Result<Box<dyn Source>, String> {
         layouts: HashMap::default(),
         lookout: Lookout::new(request, false),
         pauser: access::ptrace().ok().and_then(|()| Pauser::new().ok()),
+        audit: Audit::new(&request.target),
         held: Vec::new(),
     };
     source.find_threads(Usage::read);
@@ -110,7 +97,7 @@ impl Polling {
             self.held.extend(wait.sight.futex);
             return Some(false);
         }
-        self.end_wait(watched, probes);
+        watched.end_wait(&self.lookout, probes);
         let stat = Stat::read(tid).filter(|stat| !stat.has_exited())?;
         if self.request.target.command() == Some(pid) && tid == pid && !stat.has_called_exec {
             return Some(false);
@@ -123,6 +110,7 @@ impl Polling {
         (watched.thread.name, watched.cpu) = (stat.name, stat.cpu);
         let running = usage.running.saturating_sub(before.running);
         let queued = usage.queued.saturating_sub(before.queued);
+        self.audit.count(pid, running.cast_signed());
         watched.running += running;
         watched.queued += queued;
 
@@ -157,18 +145,6 @@ impl Polling {
         self.collect(0, probes);
     }
 
-    fn end_wait(&self, watched: &mut Watched, probes: &Probes) {
-        let Some(wait) = watched.wait.take() else {
-            return;
-        };
-        let ((since, until), pieces) = (wait.span, wait.pieces.min(MOST_PIECES));
-        let border = |piece| since + (until - since) * piece / pieces;
-        for piece in 0..pieces {
-            let span = (border(piece), border(piece + 1));
-            (self.lookout).report(probes, &watched.thread, span, &wait.sight);
-        }
-    }
-
     fn collect(&mut self, deadline: u64, probes: &Probes) {
         let Some(mut pauser) = self.pauser.take() else {
             return;
@@ -178,26 +154,25 @@ impl Polling {
     }
 
     fn take_stack(&mut self, paused: &Paused, probes: &Probes) {
-        let (stack, now) = (self.lookout.taker.stack(&paused.position), crate::now());
+        let stack = self.lookout.taker.stack(&paused.position);
         let (pid, tid) = (paused.position.pid, paused.position.tid);
         for &futex in self.held.iter().filter(|futex| futex.holder == Some(tid)) {
             self.lookout.note_holder(pid, futex, &stack);
         }
-        let Some(watched) = self.threads.get_mut(&tid) else {
-            return;
-        };
-        let place = if paused.is_in_kernel { "[kernel]" } else { "" };
-        for _ in 0..watched.take_samples(self.request.period) {
-            probes.sample(&watched.thread, now, watched.cpu, &stack, place);
+        if let Some(watched) = self.threads.get_mut(&tid) {
+            watched.stopped(paused, stack, self.request.period, probes);
         }
-        watched.report_queueing(stack, probes);
     }
 
-    fn finish(&self, mut watched: Watched, probes: &Probes) {
-        self.end_wait(&mut watched, probes);
-        let count = watched.take_samples(self.request.period);
-        probes.unsampled(&watched.thread, count, "[unsampled]");
-        watched.report_queueing(Stack::default(), probes);
+    fn finish(&mut self, watched: Watched, probes: &Probes) {
+        // Many such remainders add up to samples.
+        let remainder = self
+            .request
+            .period
+            .map_or(0, |period| watched.running % period);
+        self.audit
+            .count(watched.thread.pid, -remainder.cast_signed());
+        watched.finish(&self.lookout, self.request.period, probes);
     }
 
     fn round(&mut self, span: (u64, u64), probes: &Probes) {
@@ -234,22 +209,6 @@ impl Polling {
     }
 }
 
-impl Watched {
-    fn take_samples(&mut self, period: Option<u64>) -> u64 {
-        let Some(period) = period else { return 0 };
-        let count = self.running / period;
-        self.running %= period;
-        count
-    }
-
-    fn report_queueing(&mut self, stack: Stack, probes: &Probes) {
-        let (queued, now) = (std::mem::take(&mut self.queued), crate::now());
-        if queued > 0 {
-            probes.wait(&self.thread, (now - queued, now), &Sight::preempted(stack));
-        }
-    }
-}
-
 impl Source for Polling {
     fn name(&self) -> &'static str {
         match self.pauser {
@@ -264,7 +223,10 @@ impl Source for Polling {
             (!request.target.is_named(), "other users' processes"),
             (!request.locks, "kernel stacks"),
             (self.pauser.is_none(), "the stacks of running threads"),
-            (true, "threads that start and end between two looks"),
+            (
+                true,
+                "the stacks of threads that live for less than a period",
+            ),
             (
                 request.watches_sleep(),
                 "single short waits, which are estimated",
@@ -276,21 +238,25 @@ impl Source for Polling {
     fn run(&mut self, probes: &Probes) -> io::Result<()> {
         let period = self.request.period.unwrap_or(PERIOD).min(2 * PERIOD);
         let (mut last, mut next) = (crate::now(), 0u64);
-        loop {
+        for round in 1.. {
             probes.sleep(Duration::from_nanos(next.saturating_sub(crate::now())), &[]);
             let (is_last, start) = (probes.is_stopping(), crate::now());
+            let totals = (is_last || round % AUDIT_ROUNDS == 0).then(|| self.audit.totals());
             self.round((std::mem::replace(&mut last, start), start), probes);
             // Looks at a fixed rate could fall in step with the program. With very many threads
             // they become rarer, so as not to take a whole CPU.
             let pause = period / 2 + fastrand::u64(..period);
             next = start + pause.max(4 * (crate::now() - start).min(10 * period));
             self.collect(next, probes);
+            for (_, watched) in self.threads.extract_if(|_, _| is_last).collect::<Vec<_>>() {
+                self.finish(watched, probes);
+            }
+            if let Some((totals, period)) = totals.zip(self.request.period) {
+                self.audit.report(&totals, period, probes);
+            }
             if is_last {
                 break;
             }
-        }
-        for (_, watched) in std::mem::take(&mut self.threads) {
-            self.finish(watched, probes);
         }
         Ok(())
     }
