@@ -28,6 +28,15 @@ pub struct UserSymbol {
     pub relocated: bool,
 }
 
+/// A program or library of one process.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct CodeFile {
+    /// Without its directory.
+    pub name: String,
+    /// What a probe's name can call it.
+    pub path: String,
+}
+
 /// A table of names by number, for the standard library.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum NameTable {
@@ -114,6 +123,17 @@ pub trait Host {
     /// A symbol of the file that `point` is in.
     fn user_symbol(&self, _point: &ProbePoint, _name: &str) -> Option<UserSymbol> {
         None
+    }
+
+    /// The function that a point in user code is in.
+    fn function_at(&self, _point: &ProbePoint) -> Option<String> {
+        None
+    }
+
+    /// The program of a process, then its libraries. With no pid, those that the command of `-c`
+    /// will start with.
+    fn code_files(&self, _pid: Option<u32>) -> Result<Vec<CodeFile>, String> {
+        Err("there are no processes here".into())
     }
 
     fn cgroup_id(&self, path: &str) -> Result<u64, String> {

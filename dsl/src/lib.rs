@@ -7,6 +7,8 @@
 pub mod c;
 pub mod config;
 pub mod diagnostic;
+pub mod dtrace;
+pub mod editor;
 pub mod engine;
 pub mod eval;
 pub mod format;

@@ -24,6 +24,8 @@ pub struct Script {
     pub map_declarations: Vec<MapDeclaration>,
     pub config: Config,
     pub c: Definitions,
+    /// Points by a probe's name, where another front end has already found them.
+    pub found: HashMap<Rc<str>, Vec<crate::probe::ProbePoint>>,
 }
 
 /// Macros by name, with their overloads.

@@ -21,7 +21,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use sonde_dsl::host::{Host, NameTable, ProbeError, UserSymbol};
+use sonde_dsl::host::{CodeFile, Host, NameTable, ProbeError, UserSymbol};
 use sonde_dsl::probe::{ProbePoint, Register, Signature, Target};
 use sonde_dsl::source::Source;
 use sonde_dsl::types::{Enum, Forward, Type};
@@ -192,6 +192,26 @@ impl Host for Machine {
 
     fn user_symbol(&self, point: &ProbePoint, name: &str) -> Option<UserSymbol> {
         self.binaries.of(point)?.symbol(name)
+    }
+
+    fn function_at(&self, point: &ProbePoint) -> Option<String> {
+        let Target::User(site) = &point.target else {
+            return None;
+        };
+        Some(
+            self.binaries
+                .of(point)?
+                .function_at(site.address)?
+                .name
+                .clone(),
+        )
+    }
+
+    fn code_files(&self, pid: Option<u32>) -> Result<Vec<CodeFile>, String> {
+        pid.map_or_else(
+            || user::needed::of_command(&self.settings),
+            user::needed::of_process,
+        )
     }
 
     fn cgroup_id(&self, path: &str) -> Result<u64, String> {

@@ -7,6 +7,17 @@ use crate::providers::{Group, Provider};
 use crate::{Machine, btf, wildcard};
 
 impl Machine {
+    /// The full name of each type of probe.
+    pub fn probe_types() -> impl Iterator<Item = &'static str> {
+        let all = Provider::matching("*", &[Group::Kernel, Group::User, Group::None]);
+        all.into_iter().map(|provider| provider.name)
+    }
+
+    /// The full name for any spelling of a type of probe.
+    pub fn probe_type(name: &str) -> Option<&'static str> {
+        Some(Provider::named(name).ok()?.name)
+    }
+
     /// The lines that `-l QUERY` prints. A query is types (`struct file`) and probe names, with
     /// commas between them; an empty one lists every probe. Empty when nothing matches.
     pub fn list(&self, query: &str, verbose: bool) -> Result<Vec<String>> {

@@ -78,6 +78,20 @@ pub trait Symbols {
     /// The symbol that holds `address`: in the kernel, or else in the user address space that
     /// [`sonde_dsl::ir::Input::AddressSpace`] named.
     fn symbol(&mut self, address_space: Option<u64>, address: u64) -> Option<&str>;
+
+    /// Visits the same as a frame, which has its module and offset too.
+    fn frame(
+        &mut self,
+        address_space: Option<u64>,
+        address: u64,
+        visit: &mut dyn FnMut(&Frame<'_>),
+    ) {
+        visit(&Frame {
+            address,
+            function: self.symbol(address_space, address),
+            ..Frame::default()
+        });
+    }
 }
 
 /// All the names that a script's output can need.

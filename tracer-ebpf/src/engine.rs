@@ -29,6 +29,8 @@ pub struct Options {
     pub pid: Option<u32>,
     /// The process that `-c` started.
     pub child: Option<u32>,
+    /// With neither of those: the process that probes in user code are for. Others are for all.
+    pub user_process: Option<u32>,
     /// Put the verifier's log in the error when it refuses a program.
     pub verbose: bool,
     /// Maps that the tracer clears by itself while probes run, with no `clear()` in the script.

@@ -57,6 +57,22 @@ impl<S: Symbols> Symbols for WithDotnet<S> {
         }
     }
 
+    fn frame(
+        &mut self,
+        address_space: Option<u64>,
+        address: u64,
+        visit: &mut dyn FnMut(&Frame<'_>),
+    ) {
+        if address_space.is_none_or(|space| !self.dotnet.knows(space)) {
+            return self.others.frame(address_space, address, visit);
+        }
+        visit(&Frame {
+            address,
+            function: self.symbol(address_space, address),
+            ..Frame::default()
+        });
+    }
+
     fn symbol(&mut self, address_space: Option<u64>, address: u64) -> Option<&str> {
         let Some(space) = address_space.filter(|&space| self.dotnet.knows(space)) else {
             return self.others.symbol(address_space, address);

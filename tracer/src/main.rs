@@ -6,10 +6,13 @@ mod directory;
 mod doctor;
 mod dotnet;
 mod dotnet_names;
+mod dtrace;
+mod fmt;
 mod info;
 mod limits;
 mod list;
 mod log;
+mod lsp;
 mod names;
 mod privileges;
 mod report;
@@ -45,11 +48,17 @@ fn dispatch(words: &[OsString]) -> anyhow::Result<u8> {
     if let Some(tool) = dotnet::Tool::linked_as(name) {
         return tool.run(words);
     }
+    if name == "dtrace" {
+        return dtrace::main(words);
+    }
     // bpftrace has no verbs: there, any first word is a script's file.
     let verb = words.get(1).filter(|_| name != "bpftrace");
     match verb.and_then(|verb| verb.to_str()).unwrap_or_default() {
         "doctor" => doctor::main(&words[1..]),
         "dotnet" => dotnet::main(&words[1..]),
+        "dtrace" => dtrace::main(&words[1..]),
+        "fmt" => fmt::main(&words[1..]),
+        "lsp" => lsp::main(&words[1..]),
         "report" => report::main(&words[1..]),
         "stack" => tools::threads::main(&words[1..]),
         "tools" => tools::list(&words[1..]),

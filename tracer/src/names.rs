@@ -76,16 +76,26 @@ impl Symbols for MachineSymbols {
     }
 
     fn symbol(&mut self, address_space: Option<u64>, address: u64) -> Option<&str> {
-        let space = address_space.map(|token| self.processes.space_of_token(token));
-        let mut keep =
-            |frame: &stacks::Frame<'_>| self.last_symbol = frame.function.map(String::from);
+        let mut name = None;
+        self.frame(address_space, address, &mut |frame| {
+            name = frame.function.map(String::from)
+        });
+        self.last_symbol = name;
+        self.last_symbol.as_deref()
+    }
+
+    fn frame(
+        &mut self,
+        address_space: Option<u64>,
+        address: u64,
+        visit: &mut dyn FnMut(&Frame<'_>),
+    ) {
         self.symbolizer.frames(
-            space,
+            address_space.map(|token| self.processes.space_of_token(token)),
             Location::at(address),
             stacks::Detail::Function,
-            &mut keep,
+            &mut |frame| visit(&convert(frame)),
         );
-        self.last_symbol.as_deref()
     }
 }
 

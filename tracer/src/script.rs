@@ -18,7 +18,7 @@ use crate::{info, list, report};
 /// The release of bpftrace whose language and output sonde follows.
 pub const BPFTRACE_VERSION: &str = "v0.27.1";
 
-const LARGEST_SCRIPT: u64 = 16 << 20;
+pub const LARGEST_SCRIPT: u64 = 16 << 20;
 
 /// `name` is what the program was called as.
 pub fn main(name: &str, words: &[OsString]) -> Result<u8> {
@@ -159,6 +159,7 @@ fn settings(arguments: &Arguments) -> Result<Settings> {
             verbose: arguments.verbose,
             no_warnings: arguments.no_warnings,
         },
+        ..Settings::default()
     })
 }
 
@@ -189,7 +190,7 @@ fn is_script_file(path: &Path) -> bool {
     path == Path::new("-") || path.metadata().is_ok_and(|file| !file.is_dir())
 }
 
-fn read_script(path: &Path) -> Result<Source> {
+pub fn read_script(path: &Path) -> Result<Source> {
     let is_stdin = path == Path::new("-");
     let name = if is_stdin {
         "stdin".into()

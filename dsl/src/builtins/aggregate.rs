@@ -228,7 +228,7 @@ fn logarithmic_bucket(code: &mut Code, value: Word, bits: u8) -> Word {
 
 /// With `s` the bits of `number` below its top `bits + 1`, this is `(s << bits) + (number >> s)`.
 /// There is no branch, for the processor's sake and the verifier's.
-fn logarithmic_rank(code: &mut Code, number: Word, bits: u8) -> Word {
+pub(super) fn logarithmic_rank(code: &mut Code, number: Word, bits: u8) -> Word {
     const SHIFT_RIGHT: BinaryOp = BinaryOp::Shr { signed: false };
     let (mut rest, mut dropped) = (number, Word::Imm(0));
     for log in (0..6u8).rev() {

@@ -50,6 +50,20 @@ impl Pattern {
     }
 }
 
+/// The same test at compile time.
+pub(crate) fn matches(pattern: &str, text: &str) -> bool {
+    let Pattern { classes, stars } = Pattern::parse(pattern.as_bytes());
+    let mut states = vec![false; classes.len() + 1];
+    states[0] = true;
+    for byte in text.bytes() {
+        for state in (0..states.len()).rev() {
+            let arrives = state > 0 && states[state - 1] && classes[state - 1][usize::from(byte)];
+            states[state] = arrives || states[state] && stars.contains(&state);
+        }
+    }
+    states[classes.len()]
+}
+
 /// Takes what follows a `[`, unless it is never closed.
 fn bracket(rest: &mut &[u8]) -> Option<Class> {
     let is_negated = matches!(rest.first(), Some(b'!' | b'^'));

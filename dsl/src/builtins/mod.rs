@@ -2,7 +2,8 @@
 //! Those that can be written in the language are in `probes/stdlib` instead.
 
 mod aggregate;
-mod glob;
+mod dtrace;
+pub(crate) mod glob;
 mod maps;
 mod meta;
 mod network;
@@ -30,6 +31,7 @@ use crate::syntax::ast::{Expr, Item};
 pub(crate) use aggregate::record_in_series;
 pub(crate) use probe::function_symbol;
 pub use reference::reference;
+pub(crate) use reference::{documentation, documented};
 
 pub(crate) struct Builtin {
     /// The first is the one that the reference shows. `argN` stands for `arg0`, `arg1` and so on.
@@ -99,7 +101,9 @@ pub(crate) fn find(name: &str) -> Option<&'static Builtin> {
     let answers = |own: &&str| {
         *own == name || (stem.len() < name.len() && own.strip_suffix('N') == Some(stem))
     };
-    all().find(|builtin| builtin.names.iter().any(answers))
+    all()
+        .chain(dtrace::BUILTINS)
+        .find(|builtin| builtin.names.iter().any(answers))
 }
 
 /// Whether bpftrace lacks the name, so that a script may have given it to something in C.

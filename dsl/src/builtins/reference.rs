@@ -33,6 +33,18 @@ pub fn reference() -> String {
     page
 }
 
+/// Each function's name, and its entry in Markdown.
+pub(crate) fn documented() -> Vec<(&'static str, String)> {
+    let all = GROUPS.iter().flat_map(entries);
+    all.map(|(name, doc)| (name, entry(&doc))).collect()
+}
+
+/// The entry of a function, by any of its names.
+pub(crate) fn documentation(name: &str) -> Option<String> {
+    let name = super::find(name).map_or(name, |builtin| builtin.names[0]);
+    Some(documented().into_iter().find(|(own, _)| *own == name)?.1)
+}
+
 pub(super) fn forms(doc: &str) -> impl Iterator<Item = &str> {
     doc.trim_start()
         .lines()

@@ -5,7 +5,7 @@ mod layout;
 mod macros;
 mod parse;
 mod preprocess;
-mod token;
+pub(crate) mod token;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -61,6 +61,17 @@ impl Definitions {
     /// Reads the C text at `span`: directives and definitions, in order. The semicolon after a
     /// top-level definition, and after its last field, is optional. Adds headers to `sources`.
     pub fn read(&mut self, span: Span, sources: &mut Sources, host: &dyn Host) -> Result<()> {
+        let tokens = self.preprocess(span, sources, host)?;
+        self.declare(tokens, span, host)
+    }
+
+    /// The first half of [`Definitions::read`]: carries out directives and expands macros.
+    pub(crate) fn preprocess(
+        &mut self,
+        span: Span,
+        sources: &mut Sources,
+        host: &dyn Host,
+    ) -> Result<Vec<Token>> {
         self.kernel_version = host.kernel_version();
         let mut tokens = Vec::new();
         let mut preprocessor = preprocess::Preprocessor {
@@ -70,6 +81,16 @@ impl Definitions {
             depth: 0,
         };
         preprocessor.run(span, &mut tokens)?;
+        Ok(tokens)
+    }
+
+    /// The second half, for the tokens that came from `span`.
+    pub(crate) fn declare(
+        &mut self,
+        tokens: Vec<Token>,
+        span: Span,
+        host: &dyn Host,
+    ) -> Result<()> {
         parse::declarations(tokens, span, self, host)
     }
 

@@ -31,6 +31,7 @@ impl Checker<'_> {
             }
             this.walk.depth += 1;
             let value = this.dispatch(&expr.kind, wanted);
+            this.observe(expr);
             this.walk.depth -= 1;
             value
         })

@@ -18,6 +18,7 @@ mod expression;
 mod functions;
 mod guess;
 mod inference;
+pub mod inspect;
 mod macros;
 mod maps;
 mod memory;
@@ -97,6 +98,7 @@ pub struct Checker<'a> {
     /// The frame whose names are in scope.
     frame: usize,
     walk: Walk,
+    inspector: Option<inspect::Inspector>,
 }
 
 /// What one walk has found so far.
@@ -121,24 +123,7 @@ struct Walk {
 }
 
 pub fn check(script: &Script, sources: Sources, options: &Options, host: &dyn Host) -> Compilation {
-    let mut checker = Checker {
-        script,
-        options,
-        host,
-        code: Code::new(),
-        named_options: Vec::new(),
-        sources,
-        library: HashMap::default(),
-        defines: HashMap::default(),
-        decisions: Default::default(),
-        maps: Default::default(),
-        variables: Default::default(),
-        unit: Default::default(),
-        entry: Default::default(),
-        frames: Vec::new(),
-        frame: 0,
-        walk: Walk::default(),
-    };
+    let mut checker = Checker::new(script, sources, options, host);
     let program = checker.program();
     let mut diagnostics = checker.walk.diagnostics;
     let program = match program {
@@ -163,7 +148,29 @@ fn has_error(diagnostics: &[Diagnostic]) -> bool {
         .any(|each| each.severity == Severity::Error)
 }
 
-impl Checker<'_> {
+impl<'a> Checker<'a> {
+    fn new(script: &'a Script, sources: Sources, options: &'a Options, host: &'a dyn Host) -> Self {
+        Self {
+            script,
+            options,
+            host,
+            code: Code::new(),
+            named_options: Vec::new(),
+            sources,
+            library: HashMap::default(),
+            entry: Default::default(),
+            defines: HashMap::default(),
+            decisions: Default::default(),
+            maps: Default::default(),
+            variables: Default::default(),
+            unit: Default::default(),
+            frames: Vec::new(),
+            frame: 0,
+            walk: Walk::default(),
+            inspector: None,
+        }
+    }
+
     fn program(&mut self) -> Result<Program> {
         let mut units = self.units()?;
         self.declare_maps()?;

@@ -177,6 +177,11 @@ impl Checker<'_> {
     }
 
     fn expand_pattern(&mut self, pattern: &Name) -> Vec<ProbePoint> {
+        if let Some(points) = self.script.found.get(&pattern.text) {
+            // That front end has its own rules about what must be assigned.
+            self.maps.may_lack_assignments = true;
+            return points.clone();
+        }
         let text = match fill_pattern(pattern, &self.options.positional) {
             Ok(text) => text,
             Err(error) => {

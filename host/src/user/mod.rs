@@ -2,6 +2,7 @@
 
 mod binary;
 mod libraries;
+pub mod needed;
 mod notes;
 mod paths;
 pub mod sites;

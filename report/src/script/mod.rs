@@ -1,6 +1,7 @@
 //! What a script prints: records and map rows, by their types, in bpftrace's text and JSON forms.
 
 mod checks;
+mod dtrace;
 mod dynamic;
 mod escape;
 mod gfp;
@@ -16,6 +17,7 @@ mod time;
 mod value;
 
 pub use checks::{BenchResult, TestResult};
+pub use dtrace::Consumer;
 pub use escape::for_terminal;
 pub use escape::{json_string, terminal_text};
 pub use map::{Screen, Selection, Views};

@@ -102,7 +102,7 @@ pub(super) fn fixed(out: &mut Vec<u8>, conversion: &Conversion, number: Number) 
 }
 
 /// Cuts the text from `start` to `most` bytes, but not in the middle of a character.
-fn shorten(out: &mut Vec<u8>, start: usize, most: usize) {
+pub(super) fn shorten(out: &mut Vec<u8>, start: usize, most: usize) {
     let mut end = start + most;
     while end > start && out.get(end).is_some_and(|byte| byte & 0xc0 == 0x80) {
         end -= 1;
@@ -154,7 +154,7 @@ fn natural_size(ty: Int, word: u64, style: Style) -> u8 {
 }
 
 #[inline]
-fn integer(out: &mut Vec<u8>, conversion: &Conversion, ty: Int, word: u64) {
+pub(super) fn integer(out: &mut Vec<u8>, conversion: &Conversion, ty: Int, word: u64) {
     let Conversion {
         style,
         flags,

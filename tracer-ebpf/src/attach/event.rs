@@ -98,12 +98,18 @@ pub fn process(cx: &Emitter<'_>) -> Option<u32> {
     cx.options.pid.or(cx.options.child)
 }
 
+/// The process that probes in user code are for.
+pub fn user_process(cx: &Emitter<'_>) -> Option<u32> {
+    process(cx).or(cx.options.user_process)
+}
+
 /// Jumps to `skip` in a process that a probe of this kind is not for. As in bpftrace, `-c` leaves
 /// the kernel's probes to fire everywhere.
 pub fn skip_other_processes(cx: &mut Emitter<'_>, kind: ProbeKind, skip: Label) {
     let wanted = match kind {
         ProbeKind::Interval | ProbeKind::Iterator => None,
-        _ if kind.is_in_user_code() || kind.is_sampled() => process(cx),
+        _ if kind.is_in_user_code() => user_process(cx),
+        _ if kind.is_sampled() => process(cx),
         _ => cx.options.pid,
     };
     if let Some(wanted) = wanted {

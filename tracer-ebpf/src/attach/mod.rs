@@ -55,7 +55,10 @@ impl Attacher {
             // Once there are threads, each growth of the descriptor table waits a grace period.
             drop(rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), 1023));
         }
-        let load = |unit| LoadedUnit::load(unit, loaded, plan.process);
+        let load = |unit: plan::Unit| match unit.events[0].source {
+            source::Source::Uprobe(_) => LoadedUnit::load(unit, loaded, plan.user_process),
+            _ => LoadedUnit::load(unit, loaded, plan.process),
+        };
         let units = parallel::map(plan.units, load).into_iter();
         Ok(Self {
             units: units.collect::<Result<_>>()?,

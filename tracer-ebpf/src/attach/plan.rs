@@ -28,6 +28,8 @@ pub struct Plan {
     pub units: Vec<Unit>,
     pub deferral: Option<Deferral>,
     pub process: Option<u32>,
+    /// The same, for uprobes.
+    pub user_process: Option<u32>,
     pub missing_probes: Leniency,
 }
 
@@ -76,13 +78,14 @@ impl Plan {
         let program = cx.program;
         let mut plan = Self {
             process: event::process(cx),
+            user_process: event::user_process(cx),
             units: Vec::new(),
             deferral: None,
             missing_probes: program.config.missing_probes,
         };
         let exclusive = probes_locks(program);
         let events = events(program, exclusive);
-        limits::check(program, &events, plan.process)?;
+        limits::check(program, &events, plan.user_process)?;
         syscalls::compile(cx, exclusive, &mut plan);
         let may_use_fexit = !exclusive
             && events

@@ -169,6 +169,9 @@ impl Session<'_> {
         let map = &self.program.maps[id.index()];
         let rows = self.read_map(id, after)?;
         match selection {
+            _ if self.sink.takes(map) && after == AfterRead::Clear => {
+                self.sink.emptied_map(map, rows, &mut self.printer.values)?;
+            }
             _ if self.sink.takes(map) => self.sink.map(map, rows, &mut self.printer.values)?,
             Some(selection) => self.printer.requested_map(map, &rows, selection),
             None => self.printer.map(map, &rows, Selection::default()),

@@ -38,8 +38,16 @@ pub fn open(path: Option<&Path>) -> Result<Box<dyn Write>> {
     let Some(path) = path else {
         return Ok(Box::new(Patient(io::stdout())));
     };
+    opened(path, File::create(path))
+}
+
+pub fn open_to_append(path: &Path) -> Result<Box<dyn Write>> {
+    opened(path, File::options().create(true).append(true).open(path))
+}
+
+fn opened(path: &Path, file: io::Result<File>) -> Result<Box<dyn Write>> {
     let failed = |error| anyhow!("Failed to open output file: {path:?}: {}", reason(error));
-    Ok(Box::new(Patient(File::create(path).map_err(failed)?)))
+    Ok(Box::new(Patient(file.map_err(failed)?)))
 }
 
 /// The size of standard output, if that is a terminal.

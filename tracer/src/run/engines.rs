@@ -154,6 +154,7 @@ fn load_kernel(
         child: target
             .child_pid()
             .filter(|_| !settings.script_picks_processes),
+        user_process: settings.user_process,
         verbose: settings.log.verbose || settings.show_verifier_log,
         drained_maps: (0..)
             .map(sonde_dsl::ir::MapId)

@@ -67,10 +67,22 @@ pub fn run(script: Source, settings: &Settings, sink: &mut dyn Sink) -> Result<u
             return Ok(SCRIPT_FAILED);
         }
     }
-    sink.compiled(&program)?;
-    execute(&program, &sources, settings, target, origin, sink).or_else(|error| {
-        let diagnostic = explain(error.downcast()?, Severity::Error, &program);
-        settings.log.diagnostic(&diagnostic, &sources);
+    run_compiled(&program, &sources, settings, target, origin, sink)
+}
+
+/// The rest of [`run`], for a program from any front end.
+pub fn run_compiled(
+    program: &Program,
+    sources: &Sources,
+    settings: &Settings,
+    target: Target,
+    origin: Option<Origin>,
+    sink: &mut dyn Sink,
+) -> Result<u8> {
+    sink.compiled(program)?;
+    execute(program, sources, settings, target, origin, sink).or_else(|error| {
+        let diagnostic = explain(error.downcast()?, Severity::Error, program);
+        settings.log.diagnostic(&diagnostic, sources);
         Ok(ENGINE_FAILED)
     })
 }
@@ -147,6 +159,7 @@ fn execute(
     };
     let output = Output::new(match &settings.output {
         None if settings.prints_to_stderr => destination::standard_error(),
+        Some(path) if settings.appends => destination::open_to_append(path)?,
         path => destination::open(path.as_deref())?,
     });
     let directories = settings.host.debug_directories.clone();

@@ -195,7 +195,7 @@ impl<'a> Session<'a> {
             self.run_iterators()?;
             let waits = |kind: ProbeKind| kind == ProbeKind::Signal || !kind.is_fired_by_tracer();
             let mut points = self.program.probes.iter().flat_map(|probe| &probe.points);
-            if points.any(|point| waits(point.kind)) {
+            if self.settings.always_waits || points.any(|point| waits(point.kind)) {
                 self.until_stopped(attached_at)?;
             }
         }
@@ -203,10 +203,16 @@ impl<'a> Session<'a> {
         notify::send(notify::STOPPING, self.settings.log);
         self.flush_unless_full_buffering()?;
         self.engine.detach();
+        let has_exited = self.target.has_exited();
         if let Target::Child(child) = &mut self.target {
             child.terminate();
         }
-        self.drain()
+        self.drain()?;
+        if has_exited {
+            self.flush_unless_full_buffering()?;
+            self.sink.target_exited();
+        }
+        Ok(())
     }
 
     fn run_iterators(&mut self) -> Result<()> {

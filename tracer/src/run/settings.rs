@@ -35,6 +35,10 @@ pub struct Settings {
     pub unprivileged: Option<sonde_unprivileged::Target>,
     /// Probes fire in the target's descendants too, and nowhere else.
     pub follows_descendants: bool,
+    /// Where the script picks processes: the one that all its probes in user code are for.
+    pub user_process: Option<u32>,
+    /// Go on until something ends the run, even if no probe is left that could fire.
+    pub always_waits: bool,
     /// Stop this long after the probes are attached.
     pub duration: Option<Duration>,
     /// A regular expression that probes must match.
@@ -44,6 +48,8 @@ pub struct Settings {
     pub show_verifier_log: bool,
     /// Standard output, if `None`.
     pub output: Option<PathBuf>,
+    /// Keep what that file holds.
+    pub appends: bool,
     /// With no file, use standard error instead, to stay apart from a command's own output.
     pub prints_to_stderr: bool,
     pub format: OutputFormat,
@@ -133,6 +139,14 @@ pub trait Sink {
     fn map(&mut self, map: &Map, rows: Vec<Row>, values: &mut Values) -> Result<()> {
         Ok(())
     }
+
+    /// The same, for rows that the engine has given up.
+    fn emptied_map(&mut self, map: &Map, rows: Vec<Row>, values: &mut Values) -> Result<()> {
+        self.map(map, rows, values)
+    }
+
+    /// The process of `-p` or `-c` ended the run. This comes before the `end` probes.
+    fn target_exited(&mut self) {}
 
     /// The last chance to add to the script's output.
     fn last_words(&mut self, printer: &mut Printer) {}
