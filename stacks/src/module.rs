@@ -12,7 +12,8 @@ use crate::elf::{Elf, Segment};
 use crate::file::Root;
 use crate::go::GoTable;
 use crate::maps;
-use crate::unwind::FrameTables;
+use crate::runtime::{Build, Recognised};
+use crate::unwind::{FrameTables, Memory};
 
 pub const VDSO: &str = "[vdso]";
 
@@ -29,6 +30,7 @@ pub struct Module {
     segments: Vec<Segment>,
     frame_tables: OnceLock<FrameTables>,
     go: OnceLock<Option<GoTable>>,
+    interpreter: OnceLock<Option<Recognised>>,
 }
 
 impl Module {
@@ -44,6 +46,7 @@ impl Module {
             path,
             frame_tables: OnceLock::new(),
             go: OnceLock::new(),
+            interpreter: OnceLock::new(),
         }
     }
 
@@ -102,7 +105,18 @@ impl Module {
             .get_or_init(|| FrameTables::new(&self.elf))
     }
 
+    pub fn interpreter(&self) -> Option<&Recognised> {
+        (self.interpreter.get_or_init(|| Build::recognise(self))).as_ref()
+    }
+
     pub fn go(&self) -> Option<&GoTable> {
         self.go.get_or_init(|| GoTable::new(&self.elf)).as_ref()
+    }
+}
+
+/// The file's contents, by addresses as linked.
+impl Memory for Module {
+    fn word(&self, address: u64) -> Option<u64> {
+        Some(u64::from_ne_bytes(*self.code_at(address).first_chunk()?))
     }
 }

@@ -3,4 +3,5 @@
 pub mod cache;
 pub mod conda;
 pub mod dotnet;
+pub mod runtimes;
 pub mod shell;

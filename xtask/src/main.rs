@@ -4,6 +4,7 @@ mod apt;
 mod bench;
 mod cargo;
 mod guest;
+mod layouts;
 mod packages;
 mod test;
 
@@ -30,6 +31,8 @@ enum Task {
     Test(test::Options),
     /// Measure sonde beside its peers
     Bench(bench::Options),
+    /// Write the tables of the interpreters' layouts
+    Layouts,
     /// Run a shell command as root on another kernel, in QEMU
     Guest {
         /// Give up after this many seconds
@@ -57,6 +60,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         }
         Task::Test(options) => test::run(&options).map(|()| ExitCode::SUCCESS),
         Task::Bench(options) => bench::run(&options),
+        Task::Layouts => layouts::run().map(|()| ExitCode::SUCCESS),
         Task::Guest {
             timeout,
             kernel,

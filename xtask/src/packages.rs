@@ -54,6 +54,8 @@ pub const TEST: &[Package] = &[
     package("systemtap-sdt-dev"),
 ];
 
+pub const LAYOUTS: &[Package] = &[program("gdb", "gdb")];
+
 pub const GUEST: &[Package] = &[
     package("busybox-static"),
     package("debian-archive-keyring"),

@@ -132,6 +132,26 @@ impl Processes {
         self.tracker().reread(pid, true);
     }
 
+    /// Starts to list the followed spaces that begin or map a file.
+    pub fn note_loaded(&self) {
+        self.tracker().loaded.get_or_insert_default();
+    }
+
+    /// Those listed since the last call.
+    pub fn take_loaded(&self) -> Vec<SpaceId> {
+        (self.tracker().loaded.as_mut().map(std::mem::take)).unwrap_or_default()
+    }
+
+    /// Whether the process lives, and the space is still its own.
+    pub fn is_running(&self, space: SpaceId) -> bool {
+        self.tracker().is_running(space)
+    }
+
+    /// Whether samples from a space may still be on their way.
+    pub fn is_recent(&self, space: SpaceId) -> bool {
+        self.tracker().is_recent(space)
+    }
+
     /// Reads a running process now, so that it and its children can be named after they exit.
     pub fn follow(&self, pid: u32) {
         self.tracker().follow(pid);

@@ -15,6 +15,7 @@ use super::sideband::{Change, Report, Sideband};
 use super::space::{Mapping, Space, SpaceId};
 use super::{Code, Place};
 use crate::maps;
+use crate::module::Module;
 use crate::runtime::{Host, Signature};
 
 /// Nanoseconds for which a space that has ended is kept, for samples that are still on their way.
@@ -36,6 +37,8 @@ pub struct Tracker {
     pub follows_all: bool,
     /// Processes in which a retained space has ended because code was replaced.
     pub remapped: Vec<u32>,
+    /// Followed spaces that have begun or have mapped a file, if anybody wants to know.
+    pub loaded: Option<Vec<SpaceId>>,
     histories: HashMap<u32, History>,
     spaces: HashMap<SpaceId, Space>,
     files: Files,
@@ -83,7 +86,7 @@ impl Tracker {
                     parent: Some(parent),
                     ..self.successor(parent)
                 };
-                self.begin(
+                let id = self.begin(
                     pid,
                     time,
                     Space {
@@ -92,6 +95,7 @@ impl Tracker {
                         ..space
                     },
                 );
+                self.note_loaded(id);
             }
             Change::Executed => {
                 let old = self.current(pid);
@@ -137,7 +141,11 @@ impl Tracker {
                 let successor = self.successor(id);
                 self.space(id).remapped = true;
                 id = self.begin(pid, time, successor);
+                self.note_loaded(id);
             }
+        }
+        if mapping.file.is_some() {
+            self.note_loaded(id);
         }
         let (space, start) = (self.space(id), mapping.start);
         // The program itself comes first, and is the file most likely to be deleted soon.
@@ -146,6 +154,27 @@ impl Tracker {
         if urgent {
             self.code(id, start);
         }
+    }
+
+    fn note_loaded(&mut self, id: SpaceId) {
+        if let Some(loaded) = &mut self.loaded
+            && self.spaces[&id].followed
+            && loaded.last() != Some(&id)
+        {
+            loaded.push(id);
+        }
+    }
+
+    /// Whether the process lives, and the space is still its own.
+    pub fn is_running(&self, id: SpaceId) -> bool {
+        let history = self.histories.get(&id.pid());
+        history.is_some_and(|history| history.exited_at.is_none()) && self.is_current(id)
+    }
+
+    /// Whether samples from the space may still be on their way.
+    pub fn is_recent(&self, id: SpaceId) -> bool {
+        let history = self.histories.get(&id.pid());
+        history.is_some_and(|history| history.spaces.iter().any(|&(_, space)| space == id))
     }
 
     /// Whether to keep a space as it was before some of its code is replaced. That takes a copy, and
@@ -236,6 +265,7 @@ impl Tracker {
         let id = self.current(pid);
         self.space(id).followed = true;
         self.complete(id);
+        self.note_loaded(id);
         if let Some(start) = self.space(id).mappings.first().map(|mapping| mapping.start) {
             self.code(id, start);
         }
@@ -339,6 +369,18 @@ impl Tracker {
 
     /// The file in a space that holds a runtime.
     pub fn host(&mut self, id: SpaceId, signature: Signature) -> Option<Host> {
+        let exports = |module: &Module| module.elf.export(signature.export).is_some();
+        self.find_host(id, |name| name.contains(signature.library), exports)
+    }
+
+    /// The first file that `holds` a runtime, of the program, those that are open, and those whose
+    /// names are promising.
+    pub fn find_host(
+        &mut self,
+        id: SpaceId,
+        is_promising: impl Fn(&str) -> bool,
+        holds: impl Fn(&Module) -> bool,
+    ) -> Option<Host> {
         let space = self.spaces.get(&id)?;
         let mut mappings: Vec<_> = space.mappings.iter().enumerate().collect();
         // V8 maps a part of its own file a second time, away from its data.
@@ -346,11 +388,11 @@ impl Tracker {
         mappings.into_iter().find_map(|(index, mapping)| {
             let file = mapping.file.as_ref()?;
             let name = file.name.rsplit('/').next()?;
-            if index > 0 && file.module.get().is_none() && !name.contains(signature.library) {
+            if index > 0 && file.module.get().is_none() && !is_promising(name) {
                 return None;
             }
             let place = describe(&mut self.files, id, space, mapping, mapping.start).place?;
-            place.module.elf.export(signature.export).map(|_| Host {
+            holds(&place.module).then(|| Host {
                 bias: mapping.start.wrapping_sub(place.address),
                 module: place.module,
             })

@@ -22,6 +22,7 @@ const KINDS: &[Kind] = &[
     runtime::hotspot::KIND,
     runtime::v8::KIND,
     runtime::dotnet::KIND,
+    runtime::ruby::yjit::KIND,
 ];
 
 /// Each takes a descriptor.

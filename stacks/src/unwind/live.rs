@@ -124,7 +124,15 @@ impl Memory for LiveMemory<'_> {
 
 impl Unwinder {
     pub fn unwind_live(&mut self, thread: &LiveThread<'_>) -> Trace {
-        self.unwind(thread.space, &thread.registers, thread.memory, None)
-            .trace
+        let unwound = self.unwind(thread.space, &thread.registers, thread.memory, None);
+        let mut trace = unwound.trace;
+        self.interpreters.mix(&self.processes, thread, &mut trace);
+        trace
+    }
+
+    /// Whether the process keeps frames on its heap, so that a thread must not run while it is
+    /// unwound.
+    pub fn has_interpreter(&mut self, space: SpaceId) -> bool {
+        self.interpreters.present(&self.processes, space)
     }
 }

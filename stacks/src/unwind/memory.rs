@@ -20,6 +20,10 @@ impl Registers {
         Self(registers)
     }
 
+    pub(crate) fn pinned(&self) -> Option<u64> {
+        self.0[super::arch::PINNED]
+    }
+
     /// From the words of the kernel's `struct pt_regs`.
     pub fn from_kernel(words: &[u64]) -> Self {
         Self(IN_PT_REGS.map(|index| words.get(index).copied()))

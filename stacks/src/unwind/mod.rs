@@ -21,6 +21,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use crate::process::{Code, Place, Processes, SpaceId};
+use crate::runtime::Interpreters;
 pub use crate::runtime::inspector::Anchor;
 use crate::trace::{End, Location, Trace};
 pub use arch::RED_ZONE;
@@ -74,6 +75,7 @@ pub struct Unwinder {
     distinct: HashSet<Arc<Rule>>,
     chained: Arc<Rule>,
     generators: Generators,
+    interpreters: Interpreters,
 }
 
 impl Unwinder {
@@ -84,6 +86,7 @@ impl Unwinder {
             distinct: HashSet::default(),
             chained: Arc::new(arch::chained_frame().into_guess()),
             generators: Generators::default(),
+            interpreters: Interpreters::default(),
         }
     }
 

@@ -10,6 +10,8 @@ pub const STACK_POINTER: usize = 7;
 /// r13. HotSpot's interpreter also passes its caller's stack pointer in it.
 pub const BYTECODE_POINTER: usize = 13;
 pub const RETURN_ADDRESS: usize = 16;
+/// r15, in which PHP keeps the instruction that it is running.
+pub const PINNED: usize = 15;
 pub const REGISTER_COUNT: usize = 17;
 
 /// Bytes below the stack pointer that a function may use.

@@ -107,6 +107,8 @@ pub struct Cache {
     /// Slots of the hash table that leads to nodes: the upper half of a key, and a node.
     pub edges: u32,
     pub nodes: u32,
+    /// It ends with the tables of [`super::walk_layout`].
+    pub has_walks: bool,
 }
 
 impl Cache {
@@ -127,8 +129,8 @@ impl Cache {
     /// A key may be in any of this many adjacent slots.
     pub const WAYS: u32 = 4;
 
-    /// The arguments say which stacks probes other than timers take.
-    pub fn new(user_stacks: bool, kernel_stacks: bool) -> Self {
+    /// The first two say which stacks probes other than timers take.
+    pub fn new(user_stacks: bool, kernel_stacks: bool, has_walks: bool) -> Self {
         // Until Linux 5.13, an array's value must be under 4 MiB.
         let nodes = match (user_stacks, kernel_stacks) {
             (true, _) if features::release() >= (5, 13) => 512 << 10,
@@ -139,6 +141,7 @@ impl Cache {
         Self {
             edges: nodes / 4,
             nodes,
+            has_walks,
         }
     }
 
@@ -147,7 +150,11 @@ impl Cache {
     }
 
     /// With room for the verifier's idea of how far past its start a run may reach.
-    pub fn words(self) -> u32 {
+    pub fn walks(self) -> u32 {
         self.first_node() + self.nodes + 3 * run::MOST_CHECKS
+    }
+
+    pub fn words(self) -> u32 {
+        self.walks() + u32::from(self.has_walks) * super::walk_layout::table::WORDS
     }
 }

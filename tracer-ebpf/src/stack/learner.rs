@@ -10,6 +10,8 @@ use sonde_stacks::{End, Location, Processes, Trace, Unwinder};
 use super::arch;
 use super::layout::{self, KERNEL_FRAMES, Unseen, head, kind, run};
 use super::patterns::{Check, Pattern, Patterns};
+use super::walk_layout;
+use super::walks::{Ended, Walks};
 
 /// A witness further than this from the stack pointer is on another stack.
 const WIDEST_PATTERN: i64 = 1 << 20;
@@ -34,6 +36,7 @@ pub struct Learner {
     processes: Processes,
     unwinder: Unwinder,
     patterns: Patterns,
+    walks: Walks,
     measures: bool,
     /// By scratch slot.
     copies: HashMap<u64, Copy>,
@@ -43,11 +46,12 @@ pub struct Learner {
 }
 
 impl Learner {
-    pub fn new(processes: Processes, patterns: Patterns, measures: bool) -> Self {
+    pub fn new(processes: Processes, patterns: Patterns, walks: Walks, measures: bool) -> Self {
         Self {
             unwinder: Unwinder::new(processes.clone()),
             processes,
             patterns,
+            walks,
             measures,
             copies: HashMap::default(),
             by_id: HashMap::default(),
@@ -63,10 +67,17 @@ impl Learner {
         for pid in self.processes.catch_up() {
             self.patterns.invalidate(pid);
         }
+        self.walks.follow_processes();
     }
 
     /// `rest` is the record after its first word.
     pub fn take(&mut self, tag: u64, rest: &[u8]) {
+        if tag & 0xff >= walk_layout::kind::BEGIN {
+            if let Some(ended) = self.walks.take(tag, rest) {
+                self.take_mixed(&ended);
+            }
+            return;
+        }
         let slot = tag >> 8;
         let words = rest
             .as_chunks()
@@ -124,8 +135,9 @@ impl Learner {
         if unwound.anchors.is_some() {
             self.patterns.mark_perishable(space.pid());
         }
+        self.walks.examine(space);
         let known = self.by_stack.len();
-        let id = self.define(sample, &unwound.trace);
+        let id = self.define(sample.digest(), &unwound.trace);
         if sample.word(head::SHAPE) & head::TIMED != 0 && self.by_stack.len() > known {
             // It may well never come again.
             return;
@@ -143,13 +155,23 @@ impl Learner {
         }
     }
 
+    fn take_mixed(&mut self, ended: &Ended) {
+        let Some(native) = self.stack(ended.native) else {
+            return;
+        };
+        let mut trace = Trace::decode(native, true);
+        self.walks.mix(ended, &mut trace);
+        let lasting = self.define([ended.digest; 2], &trace);
+        self.walks.walkers.identify(ended.digest, lasting);
+    }
+
     fn take_kernel(&mut self, sample: &Sample<'_>, memory: &[(u64, &[u8])]) {
         let addresses = sample.body;
         let is_cut =
             addresses.len() == KERNEL_FRAMES as usize && sample.limit() != Some(addresses.len());
         let locations = addresses.iter().copied().map(Location::at).collect();
         let id = self.define(
-            sample,
+            sample.digest(),
             &Trace {
                 space: None,
                 locations,
@@ -188,9 +210,8 @@ impl Learner {
         }
     }
 
-    /// Records what the sample's id stands for, and gives the id for its pattern.
-    fn define(&mut self, sample: &Sample<'_>, trace: &Trace) -> u64 {
-        let (id, check) = (sample.word(head::ID), sample.word(head::CHECK));
+    /// Records what a digest's id stands for, and gives the id for its pattern.
+    fn define(&mut self, [id, check]: [u64; 2], trace: &Trace) -> u64 {
         let is_whole = trace.end == End::Whole;
         // Two stacks with one id are all but impossible, and must not pass for one.
         let collides = self
@@ -273,6 +294,10 @@ struct Sample<'a> {
 impl Sample<'_> {
     fn word(&self, index: u32) -> u64 {
         self.head[index as usize]
+    }
+
+    fn digest(&self) -> [u64; 2] {
+        [head::ID, head::CHECK].map(|half| self.word(half))
     }
 
     fn limit(&self) -> Option<usize> {

@@ -11,6 +11,9 @@
 //! a frame can give one stack several such ids. They expand to the same bytes.
 //!
 //! Kernel stacks come from the kernel's own unwinder, which is slow, and get patterns too.
+//!
+//! An interpreter's frames are not on the stack. They are walked at each event, and joined to the
+//! native stack's id: see `capture::mixed`.
 
 #[cfg(target_arch = "x86_64")]
 #[path = "x86_64.rs"]
@@ -21,6 +24,9 @@ mod learner;
 mod patterns;
 mod reader;
 mod shared;
+mod walk_layout;
+mod walkers;
+mod walks;
 
 use foldhash::HashSet;
 use libbpf_rs::libbpf_sys as sys;
@@ -89,7 +95,7 @@ impl Stacks {
         let plan = (spaces || !taken.is_empty()).then(|| {
             let [frequent_user, frequent_kernel] =
                 [true, false].map(|user| taken.contains(&(user, false)));
-            let cache = Cache::new(frequent_user, frequent_kernel);
+            let cache = Cache::new(frequent_user, frequent_kernel, user);
             let ring_bytes = match user {
                 true if frequent_user || usable_cpus() > 4 => 8 << 20,
                 true => 2 << 20,

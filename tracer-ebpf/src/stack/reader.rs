@@ -8,11 +8,14 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use sonde_dsl::engine::{EngineError, Result};
+use sonde_stacks::runtime::may_interpret;
 use sonde_stacks::{Processes, Trace};
 
 use super::learner::Learner;
 use super::patterns::Patterns;
 use super::shared::SharedWords;
+use super::walkers::Walkers;
+use super::walks::Walks;
 use super::{Plan, Stacks, layout};
 
 use crate::events::{Ring, StackSource, spawn_urgent, split_record};
@@ -61,6 +64,9 @@ impl Running {
         targets: &[u32],
     ) -> io::Result<Self> {
         let (mut reports, mut unread) = (Vec::new(), Vec::new());
+        if plan.cache.has_walks {
+            processes.note_loaded();
+        }
         if plan.watches_processes {
             reports = processes.watch(targets.is_empty())?;
             if targets.is_empty() {
@@ -78,14 +84,19 @@ impl Running {
             longest_sleep: plan.has_timers.then_some(BATCH_TIME),
             processes: processes.clone(),
         };
+        let walkers = Walkers::new(processes.clone(), words.clone(), plan.cache);
+        let mut learner = Learner::new(
+            processes.clone(),
+            Patterns::new(words, plan.cache),
+            Walks::new(processes.clone(), walkers),
+            plan.measures,
+        );
+        // The targets' interpreters are known before the first event.
+        learner.follow_processes();
         let inbox = Arc::new(Mutex::new(Inbox {
             ring: Ring::open(map.as_fd(), plan.ring_bytes)?,
             map,
-            learner: Learner::new(
-                processes.clone(),
-                Patterns::new(words, plan.cache),
-                plan.measures,
-            ),
+            learner,
         }));
         let weak = Arc::downgrade(&inbox);
         processes.on_unknown_token(move || {
@@ -173,6 +184,11 @@ impl Waiter {
         let mut waits: Vec<_> = all
             .map(|descriptor| PollFd::new(descriptor, PollFlags::IN))
             .collect();
+        // An event in an interpreter that is not known yet has only native frames, so those go first.
+        for pid in self.unread.extract_if(.., |pid| may_interpret(*pid)) {
+            self.processes.follow(pid);
+            lock(inbox).drain();
+        }
         let mut paused = false;
         while waits[STOP].revents().is_empty() {
             let busy = !self.unread.is_empty();
@@ -188,10 +204,10 @@ impl Waiter {
             paused = waits[FIRST_REPORT..watched]
                 .iter()
                 .any(|wait| !wait.revents().is_empty());
-            lock(inbox).drain();
             if let Some(pid) = self.unread.pop() {
                 self.processes.follow(pid);
             }
+            lock(inbox).drain();
         }
     }
 }

@@ -3,18 +3,20 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use memmap2::{MmapOptions, MmapRaw};
 
-pub struct SharedWords(MmapRaw);
+#[derive(Clone)]
+pub struct SharedWords(Arc<MmapRaw>);
 
 impl SharedWords {
     pub fn map(array: BorrowedFd<'_>, words: u32) -> io::Result<Self> {
         MmapOptions::new()
             .len(8 * words as usize)
             .map_raw(array.as_raw_fd())
-            .map(Self)
+            .map(|memory| Self(memory.into()))
     }
 
     pub fn at(&self, index: u32) -> &AtomicU64 {

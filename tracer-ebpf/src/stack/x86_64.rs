@@ -11,6 +11,8 @@ pub const GENERAL_REGISTERS: u32 = 15;
 pub const GOROUTINE: u32 = 1;
 /// r13, in which HotSpot's interpreter keeps its place.
 pub const BYTECODE_POINTER: u32 = 2;
+/// r15, in which PHP keeps the instruction that it is running.
+pub const PINNED: u32 = 0;
 
 /// `THREAD_SIZE`. A kernel built with KASAN has more, and its kernel stacks are not cached.
 pub const KERNEL_STACK: u32 = 16 << 10;

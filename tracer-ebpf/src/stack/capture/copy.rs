@@ -86,19 +86,7 @@ impl Capture {
         cx.store_word(self.head(head::TIME), time);
         let tag = record_tag(cx, if self.user { kind::USER } else { kind::KERNEL });
         cx.store_word(self.head(head::KIND), tag);
-        let waiting = cx.call(Helper::RingQuery, (self.plan.ring, sys::BPF_RB_AVAIL_DATA));
-        let (wake, shape) = (
-            cx.var(sys::BPF_RB_FORCE_WAKEUP),
-            cx.load_word(self.head(head::SHAPE)),
-        );
-        cx.when(shape.at_least(head::TIMED), |cx| {
-            cx.when(waiting.below(BATCH_BYTES), |cx| {
-                let perishable = self.perishable(cx);
-                cx.when(perishable.equals(0), |cx| {
-                    cx.set(wake, sys::BPF_RB_NO_WAKEUP)
-                });
-            });
-        });
+        let wake = self.wake_flag(cx);
         let body = body_bytes(cx);
         let size = cx.add(body, 8 * head::WORDS);
         let status = cx.call(
@@ -130,6 +118,24 @@ impl Capture {
         let token = cx.load_word(self.head(head::OWNER));
         let slot = (self.plan).cached_at(cx, Cache::PERISHABLE, token, Cache::PID_SLOTS - 1);
         cx.load_word(slot)
+    }
+
+    /// Whether the record that ends a sample is to wake the reader.
+    pub(super) fn wake_flag(self, cx: &mut Emitter<'_>) -> Var {
+        let waiting = cx.call(Helper::RingQuery, (self.plan.ring, sys::BPF_RB_AVAIL_DATA));
+        let (wake, shape) = (
+            cx.var(sys::BPF_RB_FORCE_WAKEUP),
+            cx.load_word(self.head(head::SHAPE)),
+        );
+        cx.when(shape.at_least(head::TIMED), |cx| {
+            cx.when(waiting.below(BATCH_BYTES), |cx| {
+                let perishable = self.perishable(cx);
+                cx.when(perishable.equals(0), |cx| {
+                    cx.set(wake, sys::BPF_RB_NO_WAKEUP)
+                });
+            });
+        });
+        wake
     }
 
     /// Reads the next window of the stretch, and gives its address and length. Where there is none
@@ -181,7 +187,7 @@ impl Capture {
     }
 }
 
-fn record_tag(cx: &mut Emitter<'_>, kind: u64) -> Var {
+pub(super) fn record_tag(cx: &mut Emitter<'_>, kind: impl Into<Operand>) -> Var {
     let slot = cx.scratch_slot();
     cx.update(slot, Alu::Shl, 8);
     cx.or(slot, kind)

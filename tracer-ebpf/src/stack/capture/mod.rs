@@ -5,12 +5,15 @@
 
 mod copy;
 mod kernel;
+mod machine;
+mod mixed;
 mod recognise;
 mod space;
 mod task;
 mod user;
 mod window;
 
+pub(super) use machine::Outcome;
 pub use space::announced_space;
 
 use super::Plan;
@@ -88,7 +91,8 @@ impl Capture {
         let timed = super::is_timed(&cx.program.probes[cx.probe().index()]);
         let shape = u64::from(limit) | if timed { head::TIMED } else { 0 };
         if self.user {
-            self.take_user(cx, shape)
+            self.take_user(cx, shape);
+            self.add_interpreted(cx);
         } else {
             self.take_kernel(cx, shape)
         }

@@ -1,0 +1,103 @@
+//! Putting an interpreter's frames in their places among native ones.
+//!
+//! Each time that native code calls interpreted code, the evaluator gets a native frame, and the
+//! walker reports a boundary. So the groups of frames between boundaries pair with the evaluator's
+//! frames, and each group takes the place of the native frame that is running it.
+
+use crate::trace::{End, Location, Trace};
+
+/// What a native frame does for the interpreter.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// See [`super::Evaluator`].
+    Entry,
+    Core,
+    Other,
+}
+
+/// `groups` are innermost first, and `roles` has one for each location of the trace.
+pub fn weave(
+    trace: &mut Trace,
+    roles: &[Role],
+    mut groups: Vec<Vec<Location>>,
+    limit: Option<usize>,
+) {
+    while groups.pop_if(|group| group.is_empty()).is_some() {}
+    let is_limited = Some(trace.locations.len()) == limit;
+    let entries = roles.iter().filter(|&&role| role == Role::Entry).count();
+    if trace.end == End::Whole && !is_limited && entries == groups.len() + 1 {
+        // The innermost has not begun its function yet, or has finished it.
+        groups.insert(0, Vec::new());
+    }
+    let mut groups = groups.into_iter();
+    let mut group = groups.next().unwrap_or_default();
+    let (mut woven, mut last_placed) = (Vec::new(), None);
+    for (&location, &role) in trace.locations.iter().zip(roles) {
+        if role == Role::Other || group.is_empty() {
+            woven.push(location);
+        } else {
+            woven.append(&mut group);
+        }
+        if role == Role::Entry {
+            group = groups.next().unwrap_or_default();
+            last_placed = Some(woven.len());
+        }
+    }
+    // The rest ran on a part of the native stack that is not here, or on another stack.
+    let place = last_placed.filter(|_| trace.end == End::Whole && !is_limited);
+    let place = place.unwrap_or(woven.len());
+    woven.splice(place..place, group.into_iter().chain(groups.flatten()));
+    if let Some(limit) = limit.filter(|&limit| woven.len() >= limit) {
+        woven.truncate(limit);
+        trace.end = End::Whole;
+    }
+    trace.locations = woven;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A letter is a frame. `E` is an entry and `C` a core; `|` is a boundary.
+    fn woven(native: &str, end: End, interpreted: &str, limit: Option<usize>) -> String {
+        let locations = |text: &str| Vec::from_iter(text.bytes().map(|it| Location::at(it.into())));
+        let roles = Vec::from_iter(native.chars().map(|letter| match letter {
+            'E' => Role::Entry,
+            'C' => Role::Core,
+            _ => Role::Other,
+        }));
+        let mut trace = Trace {
+            space: None,
+            locations: locations(native),
+            end,
+        };
+        weave(
+            &mut trace,
+            &roles,
+            interpreted.split('|').map(locations).collect(),
+            limit,
+        );
+        (trace.locations.iter().map(|it| it.address as u8 as char)).collect()
+    }
+
+    #[test]
+    fn each_group_replaces_the_frame_that_runs_it() {
+        assert_eq!(woven("aEbEc", End::Whole, "12|3|", None), "a12b3c");
+        assert_eq!(woven("aCEbCEc", End::Whole, "12|3|", None), "a12Eb3Ec");
+        assert_eq!(woven("aEbEc", End::Whole, "12|", None), "aEb12c");
+        assert_eq!(woven("aEbEc", End::Whole, "|12||", None), "aEb12c");
+    }
+
+    #[test]
+    fn no_frame_is_lost_with_the_native_ones() {
+        assert_eq!(woven("aEb", End::Cut, "1|2|3|", None), "a1b23");
+        assert_eq!(woven("aEb", End::Whole, "1|2|3|", None), "a123b");
+    }
+
+    #[test]
+    fn a_limit_counts_both_kinds() {
+        assert_eq!(woven("aEb", End::Whole, "123", Some(3)), "a12");
+        assert_eq!(woven("abc", End::Whole, "123", Some(3)), "abc");
+        assert_eq!(woven("EbE", End::Whole, "1|", Some(3)), "1bE");
+    }
+}

@@ -1,0 +1,110 @@
+//! Every language runtime whose frames sonde shows: where to get it, and how to run a program.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::conda;
+
+/// Set to names or parts of names, with commas between, to test those in place of the usual ones.
+pub const CHOICE: &str = "SONDE_RUNTIMES";
+
+#[derive(Debug, Clone, Copy)]
+pub struct Runtime {
+    /// The language, the version and perhaps the build, with dashes between.
+    pub name: &'static str,
+    /// Packages of conda-forge. `None` for Debian's, which are in `packages.rs`.
+    conda: Option<&'static str>,
+    /// Under the prefix.
+    program: &'static str,
+    /// They come before a program's file.
+    pub flags: &'static [&'static str],
+    /// Every run of the tests uses it.
+    pub is_usual: bool,
+}
+
+const fn conda(name: &'static str, packages: &'static str, program: &'static str) -> Runtime {
+    Runtime {
+        conda: Some(packages),
+        ..debian(name, program)
+    }
+}
+
+const fn debian(name: &'static str, program: &'static str) -> Runtime {
+    Runtime {
+        name,
+        conda: None,
+        program,
+        flags: &[],
+        is_usual: false,
+    }
+}
+
+#[rustfmt::skip]
+pub const RUNTIMES: &[Runtime] = &[
+    conda("python-3.9", "python=3.9", "bin/python").usual(),
+    conda("python-3.10", "python=3.10", "bin/python"),
+    conda("python-3.11", "python=3.11", "bin/python"),
+    debian("python-3.11-debian", "bin/python3").usual(),
+    conda("python-3.12", "python=3.12", "bin/python"),
+    conda("python-3.13", "python=3.13", "bin/python"),
+    conda("python-3.13t", "python-freethreading=3.13", "bin/python"),
+    conda("python-3.14", "python=3.14", "bin/python").usual(),
+    conda("python-3.14t", "python-freethreading=3.14", "bin/python"),
+    conda("python-3.15", "python=3.15", "bin/python"),
+    conda("ruby-3.1", "ruby=3.1", "bin/ruby"),
+    debian("ruby-3.1-debian", "bin/ruby").usual(),
+    conda("ruby-3.2", "ruby=3.2", "bin/ruby"),
+    conda("ruby-3.3", "ruby=3.3", "bin/ruby"),
+    conda("ruby-3.4", "ruby=3.4", "bin/ruby"),
+    conda("ruby-4.0", "ruby=4.0", "bin/ruby").usual(),
+    conda("php-8.0", "php=8.0", "bin/php").usual(),
+    conda("php-8.1", "php=8.1", "bin/php"),
+    debian("php-8.2-debian", "bin/php"),
+    conda("php-8.5", "php=8.5", "bin/php").usual(),
+];
+
+pub fn version_in(name: &str) -> &str {
+    name.split('-').nth(1).unwrap_or_default()
+}
+
+impl Runtime {
+    const fn usual(self) -> Self {
+        Self {
+            is_usual: true,
+            ..self
+        }
+    }
+
+    pub fn named(name: &str) -> Result<Self> {
+        let found = RUNTIMES.iter().find(|runtime| runtime.name == name);
+        found
+            .copied()
+            .with_context(|| format!("no runtime is called {name}"))
+    }
+
+    /// Those of a language that this run is to test.
+    pub fn chosen(language: &str) -> Vec<Self> {
+        let choice = std::env::var(CHOICE).ok();
+        let is_chosen = |runtime: &Self| match &choice {
+            Some(names) => names.split(',').any(|part| runtime.name.contains(part)),
+            None => runtime.is_usual,
+        };
+        let all = RUNTIMES.iter().copied();
+        all.filter(|it| it.language() == language && is_chosen(it))
+            .collect()
+    }
+
+    pub fn language(self) -> &'static str {
+        self.name.split('-').next().unwrap_or_default()
+    }
+
+    /// Installs it if need be.
+    pub fn prefix(self) -> Result<PathBuf> {
+        self.conda.map_or(Ok("/usr".into()), conda::prefix)
+    }
+
+    pub fn program(self) -> Result<PathBuf> {
+        Ok(self.prefix()?.join(self.program))
+    }
+}
