@@ -1,6 +1,7 @@
 //! What the tasks share with the end-to-end tests: running programs, and getting runtimes.
 
 pub mod cache;
+pub mod chain;
 pub mod conda;
 pub mod dotnet;
 pub mod runtimes;

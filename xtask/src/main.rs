@@ -31,6 +31,11 @@ enum Task {
     Test(test::Options),
     /// Measure sonde beside its peers
     Bench(bench::Options),
+    /// Test the frames of every version of every language runtime
+    Runtimes {
+        /// Only those whose names contain one of these, such as `ruby` or `python-3.13t`
+        names: Vec<String>,
+    },
     /// Write the tables of the interpreters' layouts
     Layouts,
     /// Run a shell command as root on another kernel, in QEMU
@@ -60,6 +65,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         }
         Task::Test(options) => test::run(&options).map(|()| ExitCode::SUCCESS),
         Task::Bench(options) => bench::run(&options),
+        Task::Runtimes { names } => test::runtimes(&names).map(|()| ExitCode::SUCCESS),
         Task::Layouts => layouts::run().map(|()| ExitCode::SUCCESS),
         Task::Guest {
             timeout,

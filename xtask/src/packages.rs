@@ -50,6 +50,12 @@ pub const TEST: &[Package] = &[
     program("ip", "iproute2"),
     program("python3", "python3"),
     package("libc6-dbg"),
+    package("libfcgi-bin"),
+    package("php-cli"),
+    package("php-fpm"),
+    package("php-twig"),
+    package("puma"),
+    package("ruby"),
     package("postgresql"),
     package("systemtap-sdt-dev"),
 ];

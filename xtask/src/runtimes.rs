@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use crate::conda;
+use crate::shell::repository;
 
 /// Set to names or parts of names, with commas between, to test those in place of the usual ones.
 pub const CHOICE: &str = "SONDE_RUNTIMES";
@@ -18,9 +19,9 @@ pub struct Runtime {
     /// Under the prefix.
     program: &'static str,
     /// They come before a program's file.
-    pub flags: &'static [&'static str],
+    flags: &'static [&'static str],
     /// Every run of the tests uses it.
-    pub is_usual: bool,
+    is_usual: bool,
 }
 
 const fn conda(name: &'static str, packages: &'static str, program: &'static str) -> Runtime {
@@ -40,6 +41,8 @@ const fn debian(name: &'static str, program: &'static str) -> Runtime {
     }
 }
 
+const YJIT: &[&str] = &["--yjit"];
+
 #[rustfmt::skip]
 pub const RUNTIMES: &[Runtime] = &[
     conda("python-3.9", "python=3.9", "bin/python").usual(),
@@ -54,10 +57,14 @@ pub const RUNTIMES: &[Runtime] = &[
     conda("python-3.15", "python=3.15", "bin/python"),
     conda("ruby-3.1", "ruby=3.1", "bin/ruby"),
     debian("ruby-3.1-debian", "bin/ruby").usual(),
+    debian("ruby-3.1-debian-yjit", "bin/ruby").flags(YJIT),
     conda("ruby-3.2", "ruby=3.2", "bin/ruby"),
     conda("ruby-3.3", "ruby=3.3", "bin/ruby"),
+    conda("ruby-3.3-yjit", "ruby=3.3", "bin/ruby").flags(YJIT),
     conda("ruby-3.4", "ruby=3.4", "bin/ruby"),
+    conda("ruby-3.4-yjit", "ruby=3.4", "bin/ruby").flags(YJIT),
     conda("ruby-4.0", "ruby=4.0", "bin/ruby").usual(),
+    conda("ruby-4.0-yjit", "ruby=4.0", "bin/ruby").flags(YJIT).usual(),
     conda("php-8.0", "php=8.0", "bin/php").usual(),
     conda("php-8.1", "php=8.1", "bin/php"),
     debian("php-8.2-debian", "bin/php"),
@@ -74,6 +81,10 @@ impl Runtime {
             is_usual: true,
             ..self
         }
+    }
+
+    const fn flags(self, flags: &'static [&'static str]) -> Self {
+        Self { flags, ..self }
     }
 
     pub fn named(name: &str) -> Result<Self> {
@@ -97,6 +108,27 @@ impl Runtime {
 
     pub fn language(self) -> &'static str {
         self.name.split('-').next().unwrap_or_default()
+    }
+
+    pub fn is_from_conda(self) -> bool {
+        self.conda.is_some()
+    }
+
+    /// The words that run a program of `tracer/tests/workloads`, named without its extension.
+    pub fn command(self, workload: &str) -> Result<Vec<String>> {
+        let source = |extension| {
+            let path = repository().join(format!("tracer/tests/workloads/{workload}.{extension}"));
+            vec![path.display().to_string()]
+        };
+        let mut words = vec![self.program()?.display().to_string()];
+        words.extend(self.flags.iter().map(|&flag| flag.into()));
+        words.extend(match self.language() {
+            "python" => source("py"),
+            "ruby" => source("rb"),
+            "php" => source("php"),
+            other => bail!("no workload is written in {other}"),
+        });
+        Ok(words)
     }
 
     /// Installs it if need be.

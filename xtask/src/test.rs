@@ -75,6 +75,17 @@ pub fn run(options: &Options) -> Result<()> {
     summary.finish(1 + options.kernels().len())
 }
 
+/// The tests of language runtimes, on every version whose name contains one of `names`, or on all.
+pub fn runtimes(names: &[String]) -> Result<()> {
+    packages::install(packages::BUILD)?;
+    packages::install(packages::TEST)?;
+    let e2e = cargo::executable(&["test", "--test", "e2e", "--no-run"], "e2e")?;
+    let mut test = shell::as_root("env");
+    test.arg(format!("{}={}", xtask::runtimes::CHOICE, names.join(",")));
+    test.arg(e2e).arg("languages::");
+    test.current_dir(repository().join("tracer")).run()
+}
+
 fn lint(summary: &Summary) {
     summary.step("rustfmt", || {
         cargo::command(&["fmt", "--all", "--check"]).run()

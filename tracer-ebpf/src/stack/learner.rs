@@ -14,7 +14,7 @@ use super::walk_layout;
 use super::walks::{Ended, Walks};
 
 /// A witness further than this from the stack pointer is on another stack.
-const WIDEST_PATTERN: i64 = 1 << 20;
+const WIDEST_PATTERN: i64 = 2 << 20;
 
 /// The pieces of one stack that have come so far.
 #[derive(Default)]

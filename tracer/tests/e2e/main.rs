@@ -18,6 +18,7 @@ mod function_tools;
 mod gcdump;
 mod harness_checks;
 mod kernel_probes;
+mod languages;
 mod large_scripts;
 mod listing;
 mod lock_tools;

@@ -19,13 +19,9 @@ pub fn program(layout: &Layout, thread_locals: ThreadLocals) -> Program {
     let mut code = Assembler::default();
     let [context, frame, end, flags, body, position, temporary] = code.registers();
     let [caller, done] = code.labels();
-    find_context(&mut code, layout, thread_locals, context, done);
+    find_context(&mut code, layout, thread_locals, [context, end], done);
     code.load(frame, context + layout.context_frame)
         .if_zero(done);
-    code.load(end, context + layout.context_stack_words);
-    code.compute(end, end, Op::Multiply, 8);
-    code.load(temporary, context + layout.context_stack);
-    code.compute(end, end, Op::Add, temporary);
 
     let next = code.here();
     code.test(frame, Op::IsBelow, end).if_zero(done);
@@ -54,12 +50,13 @@ pub fn program(layout: &Layout, thread_locals: ThreadLocals) -> Program {
 }
 
 /// A stripped file does not say which of its few thread-local words is the context of execution.
-/// It is the one whose thread points back to it. The memo is where that was last time.
+/// It is the one whose thread points back to it, and whose stack ends in a dummy frame. The memo is
+/// where that was last time.
 fn find_context(
     code: &mut Assembler,
     layout: &Layout,
     thread_locals: ThreadLocals,
-    context: Register,
+    [context, end]: [Register; 2],
     none: Label,
 ) {
     const MOST_SEARCHED: u32 = 1024;
@@ -73,7 +70,18 @@ fn find_context(
         code.peek(other, context + layout.context_thread)
             .if_zero(otherwise);
         code.peek(other, other + layout.thread_context);
-        code.compare(other, context).if_zero(found);
+        code.compare(other, context).unless_zero(otherwise);
+        code.peek(end, context + layout.context_stack_words);
+        code.compute(end, end, Op::Multiply, 8);
+        code.peek(other, context + layout.context_stack);
+        code.compute(end, end, Op::Add, other);
+        code.peek(
+            other,
+            end + layout.frame_environment.wrapping_sub(layout.frame_size),
+        );
+        code.peek(other, other.into());
+        code.compute(other, other, Op::And, KIND);
+        code.compare(other, DUMMY).if_zero(found);
     };
     thread_locals.locate(code, start, none);
     examine(code, search, search);

@@ -7,8 +7,10 @@ use crate::asm::{Alu, Control, Helper, Operand, Var};
 use crate::codegen::Emitter;
 use crate::stack::layout::{self, Cache, WINDOW, head, kind};
 
-/// The windows in the longest stretch that is copied: 1 MiB.
-pub const MOST_WINDOWS: u32 = 512;
+/// The windows in the longest stretch that is copied: 1.25 MiB. Until 3.3, each of Ruby's threads
+/// has a buffer of 1 MiB at the base of its stack.
+pub const MOST_WINDOWS: u32 = 640;
+const PAGE: u32 = 4096;
 /// When the ring is half full, a stack gets this many windows, so that many are cut rather than
 /// most lost.
 const WINDOWS_UNDER_PRESSURE: u32 = 8;
@@ -153,6 +155,9 @@ impl Capture {
             // Within a stack, a page of a large buffer may never have been touched.
             let guess = self.get(cx, State::EndIsGuess);
             cx.when(guess.differs(0), |cx| cx.ret(STOP));
+            let page_end = cx.or(address, PAGE - 1);
+            cx.update(page_end, Alu::Add, 1);
+            self.put(cx, State::Cursor, page_end);
             cx.ret(GO_ON);
         });
         (address, length)

@@ -24,6 +24,8 @@ const LOWEST_MAPPING: u32 = 256 << 20;
 const DIGEST_STEP: u32 = 256;
 /// Where code may be replaced, a digest serves for this many bits' worth of nanoseconds.
 const DIGEST_LIFE_BITS: u32 = 27;
+/// Loops are nested, so that the verifier walks few rounds.
+const WINDOWS_IN_A_ROUND: u32 = 32;
 /// Links are followed in rounds of this many, for as many rounds.
 const LINKS: u32 = 64;
 /// The next link, a return address, and a second one if the caller has no frame of its own.
@@ -146,9 +148,13 @@ impl Capture {
     fn visit_stack(self, cx: &mut Emitter<'_>) -> FunctionRef {
         let (measure, follow) = (self.measure(cx), self.follow_links(cx));
         let step = self.visit_window(cx);
+        let steps = self.routine(cx, "visit_windows", |cx, _| {
+            let outcome = self.iterate(cx, WINDOWS_IN_A_ROUND, step);
+            cx.ret(outcome);
+        });
         let visit_stretch = |cx: &mut Emitter<'_>, sp: Var| {
             call(cx, measure, sp);
-            self.iterate(cx, MOST_WINDOWS, step);
+            self.iterate(cx, MOST_WINDOWS / WINDOWS_IN_A_ROUND, steps);
         };
         self.routine(cx, "visit", |cx, _| {
             let sp = cx.load_word(self.head(head::SP));
