@@ -225,3 +225,30 @@ impl Methods {
         Some(format!("{module}!{}", self.name(method)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_that_is_used_again_has_each_name_in_its_time() {
+        let mut methods = Methods::default();
+        for (name, start, size, time) in [("a", 10, 5, 1), ("b", 15, 5, 1), ("c", 12, 4, 7)] {
+            let name = name.into();
+            methods.add(
+                Method {
+                    start,
+                    size,
+                    name,
+                    ..Method::default()
+                },
+                time,
+            );
+        }
+        let names = |time| {
+            [9, 10, 14, 15, 19].map(|at| methods.find_at(at, time).map_or("", |it| &it.name))
+        };
+        assert_eq!(names(6), ["", "a", "a", "b", "b"]);
+        assert_eq!(names(7), ["", "", "c", "c", ""]);
+    }
+}

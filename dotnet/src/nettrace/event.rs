@@ -41,8 +41,6 @@ pub enum FieldType {
 pub enum Length {
     /// The count comes first, in two bytes.
     Prefixed,
-    /// The count comes first, in four bytes.
-    Prefixed32,
     Fixed(u32),
     /// The value of the earlier field with this index, in the same struct.
     Field(usize),

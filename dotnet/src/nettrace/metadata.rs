@@ -95,36 +95,28 @@ impl Types {
 }
 
 /// An EventSource has two encodings, and describes both alike. The self-describing one writes a
-/// bool in one byte and a decimal as a double; the other counts a byte array in four bytes. Only
-/// the size of a payload tells which is in use.
+/// bool in one byte and a decimal as a double. Only the size of a payload tells which is in use.
 #[cold]
 fn fit_to(fields: &mut Vec<Field>, payload: Cursor<'_>) {
     let fits = |fields: &[Field]| {
         let end = Values::new(fields, payload, payload.rest()).end();
         end.is_some_and(|rest| rest.is_empty())
     };
-    if fits(fields) {
-        return;
-    }
-    for is_self_describing in [true, false] {
+    if !fits(fields) {
         let mut other = fields.clone();
-        (other.iter_mut()).for_each(|field| reencode(&mut field.ty, is_self_describing));
+        other.iter_mut().for_each(|field| shrink(&mut field.ty));
         if fits(&other) {
             *fields = other;
-            return;
         }
     }
 }
 
-fn reencode(ty: &mut FieldType, is_self_describing: bool) {
-    match (&mut *ty, is_self_describing) {
-        (FieldType::Bool, true) => *ty = FieldType::Bool8,
-        (FieldType::Decimal, true) => *ty = FieldType::F64,
-        (FieldType::Array(element, _), true) => reencode(element, true),
-        (FieldType::Struct(fields), true) => {
-            (fields.iter_mut()).for_each(|field| reencode(&mut field.ty, true));
-        }
-        (FieldType::Array(_, length @ Length::Prefixed), false) => *length = Length::Prefixed32,
+fn shrink(ty: &mut FieldType) {
+    match ty {
+        FieldType::Bool => *ty = FieldType::Bool8,
+        FieldType::Decimal => *ty = FieldType::F64,
+        FieldType::Array(element, _) => shrink(element),
+        FieldType::Struct(fields) => fields.iter_mut().for_each(|field| shrink(&mut field.ty)),
         _ => {}
     }
 }

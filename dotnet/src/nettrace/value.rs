@@ -202,7 +202,6 @@ fn decode_compound<'a>(
         FieldType::Array(element, length) => {
             let count = match length {
                 Length::Prefixed => from.u16()?.into(),
-                Length::Prefixed32 => from.u32()? as usize,
                 Length::Fixed(count) => *count as usize,
                 Length::Field(_) => return None,
                 Length::RelativeLocation | Length::AbsoluteLocation => {

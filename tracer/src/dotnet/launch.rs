@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -12,6 +11,8 @@ use rustix::process::{Pid, WaitId, WaitIdOptions, setpgid, waitid};
 use rustix::stdio::{dup2_stdin, dup2_stdout};
 use sonde_dotnet::ipc::{Port, Runtime};
 
+use super::background::Background;
+use super::last_words::LastWords;
 use super::target::Target;
 use crate::log::Log;
 use crate::run::{Child, Signals, exits_within};
@@ -80,6 +81,13 @@ impl Subject {
         Ok(())
     }
 
+    /// Sets what to do when a command's runtime is about to abort, and can still be asked things.
+    pub fn before_crash(&self, hook: impl Fn() + Send + Sync + 'static) {
+        if let Some(launched) = &self.launched {
+            launched.last_words.on_hearing(hook);
+        }
+    }
+
     /// The exit status: the command's, if it has ended by itself.
     pub fn finish(self, was_stopped: bool) -> u8 {
         let patience = if was_stopped {
@@ -97,20 +105,22 @@ impl Subject {
     }
 }
 
-pub struct Launched {
-    pub child: Child,
-    _others: Others,
+struct Launched {
+    child: Child,
+    last_words: LastWords,
+    _others: Background,
 }
 
 impl Launched {
     /// Gives the first runtime that the command starts, which waits for [`Runtime::resume`].
-    pub fn start(words: &[OsString], is_apart: bool, signals: Signals) -> Result<(Self, Runtime)> {
+    fn start(words: &[OsString], is_apart: bool, signals: Signals) -> Result<(Self, Runtime)> {
         let port = Port::temporary()?;
         let mut ports = std::env::var_os(Port::VARIABLE).unwrap_or_default();
         ports.push(if ports.is_empty() { "" } else { ";" });
         ports.push(port.setting());
         let fork = || Child::fork_with(words, &[(Port::VARIABLE, &ports)], Log::default());
-        let mut child = if is_apart { apart(fork)? } else { fork()? };
+        let (mut child, last_words) =
+            LastWords::of(|| if is_apart { apart(fork) } else { fork() })?;
         child.release()?;
         let runtime = loop {
             let status = status_within(&child, Duration::ZERO);
@@ -125,8 +135,15 @@ impl Launched {
                 bail!("the command ended, with status {status}, before any .NET runtime connected");
             }
         };
-        let _others = Others::resume(port)?;
-        Ok((Self { child, _others }, runtime))
+        let _others = resume_others(port)?;
+        Ok((
+            Self {
+                child,
+                last_words,
+                _others,
+            },
+            runtime,
+        ))
     }
 }
 
@@ -154,34 +171,13 @@ fn status_within(child: &Child, time: Duration) -> Option<u8> {
 }
 
 /// The command's own children inherit the port, and would wait at it for ever.
-struct Others {
-    is_wanted: Option<Arc<()>>,
-    thread: Option<std::thread::JoinHandle<()>>,
-}
-
-impl Others {
-    fn resume(port: Port) -> Result<Self> {
-        let is_wanted = Arc::new(());
-        let watched = Arc::downgrade(&is_wanted);
-        let thread = std::thread::Builder::new().spawn(move || {
-            while watched.strong_count() > 0
-                && let Ok(other) = port.accept(TURN)
-            {
-                // One that has ended needs nothing from us.
-                let _ = other.map(|it| it.with_timeout(TIME_TO_END).resume());
-            }
-        })?;
-        Ok(Self {
-            is_wanted: Some(is_wanted),
-            thread: Some(thread),
-        })
-    }
-}
-
-impl Drop for Others {
-    /// Waits, so that the port's file is removed.
-    fn drop(&mut self) {
-        self.is_wanted = None;
-        let _ = self.thread.take().map(std::thread::JoinHandle::join);
-    }
+fn resume_others(port: Port) -> io::Result<Background> {
+    Background::start(move |leash| {
+        while leash.holds_for(Duration::ZERO)
+            && let Ok(other) = port.accept(TURN)
+        {
+            // One that has ended needs nothing from us.
+            let _ = other.map(|it| it.with_timeout(TIME_TO_END).resume());
+        }
+    })
 }

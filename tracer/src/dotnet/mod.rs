@@ -1,9 +1,11 @@
 //! `sonde dotnet TOOL`: Microsoft's diagnostic tools, with their verbs and flags.
 
+mod background;
 mod counters;
 mod duration;
 mod gcdump;
 mod growing;
+mod last_words;
 mod launch;
 mod ps;
 mod response_files;

@@ -91,7 +91,7 @@ fn traces_counts_and_stacks_on_each_runtime() {
 }
 
 fn records_events_and_samples(scene: &mut Scene) {
-    let flags = "\u{feff}# what to record\r\n--providers\tTest-Orders:0xF:Verbose\r\n--profile cpu-sampling,network";
+    let flags = "\u{feff}# what to record\r\n--providers\tTest-Orders:0xFFFFFFFFFFFF:Verbose,Test-Lists\r\n--profile cpu-sampling,network";
     fs::write(scene.folder.path().join("flags.rsp"), flags).unwrap();
     let mut recorder = scene.record("@flags.rsp -o a.nettrace --format Speedscope");
     for order in ["flood 2500 4", "kinds", "fetch"] {
@@ -116,8 +116,8 @@ fn records_events_and_samples(scene: &mut Scene) {
         .stderr_lacks("WARNING");
     let printed = scene.tool("trace report a.nettrace print").run();
     printed
-        .has(r#"Kinds yes=true text="hé\x1b" large=-1099511627776 real=2.5 id=00112233-4455-6677-8899-aabbccddeeff bytes=[1, 2, 3]"#)
-        .has(r#"Shaped yes=true inner={n: 7} list=[4, 5] text="end""#);
+        .has(r#"Kinds yes=true text="hé\x1b" large=-1099511627776 real=2.5 id=00112233-4455-6677-8899-aabbccddeeff"#)
+        .has(r#"Shaped yes=true inner={n: 7} text="end""#).has("Listed list=[4, 5] more=false");
     let time = |line: &&str| {
         line.split_whitespace()
             .next()
@@ -234,16 +234,16 @@ fn a_trace_outlasts_sonde_and_its_target() {
     assert_eq!(count(report.stderr_lacks("cut off"), PLACED), 7);
 
     // Every event is either in the file or counted as lost.
-    let recorder = scene.record("--providers Test-Orders --buffersize 1 -o lossy.nettrace");
+    let recorder =
+        scene.record("--providers Test-Orders --buffersize 1 --rundown false -o lossy.nettrace");
     recorder.signal(Signal::STOP);
     scene.order("emit 100000");
     recorder.signal(Signal::CONT);
     let recorded = recorder.interrupt();
-    let kept = count(
-        &scene.tool("trace report lossy.nettrace events").run(),
-        PLACED,
-    );
-    recorded.stderr_has(&format!("dropped {} events", 100_000 - kept));
+    let report = scene.tool("trace report lossy.nettrace events").run();
+    let lost = 100_000 - count(&report, PLACED);
+    recorded.stderr_has(&format!("dropped {lost} events"));
+    report.stderr_has(&format!("lacks {lost} events"));
 
     let flags = "--providers Test-Orders -o until.nettrace --rundown false \
                  --stopping-event-provider-name Test-Orders --stopping-event-event-name Placed \
@@ -281,12 +281,19 @@ fn traces_a_program_from_its_start() {
     )
     .args(crash);
     let out = out.fails("The command ended with status 134");
-    assert_eq!(out.status.code(), Some(134));
+    assert_eq!(
+        out.stderr_has("Unhandled exception. System").status.code(),
+        Some(134)
+    );
     (tool(&folder, "trace report crash.nettrace print").run())
         .has(r#"ExceptionType="System.InvalidOperationException" ExceptionMessage="planted""#);
-    inside(&folder, sonde(["report", "crash.nettrace"]))
-        .run()
-        .has("Program.Obey");
+    inside(
+        &folder,
+        sonde(["report", "crash.nettrace", "-e", "ExceptionThrown"]),
+    )
+    .run()
+    .matches(r"^Program.Main\(.*\);Program.Obey\(")
+    .lacks("[unknown]");
 
     // The second runtime inherits the port, and must not be left waiting at it.
     let emit = words(dotnet(8, "observed").args(["emit", "3"])).join(" ");

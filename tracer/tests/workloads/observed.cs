@@ -18,8 +18,16 @@ sealed class Orders : EventSource
     public static readonly Orders Log = new();
     [Event(1)] public void Placed(int number) => WriteEvent(1, number);
     [Event(2)]
-    public void Kinds(bool yes, string text, long large, double real, Guid id, byte[] bytes) =>
-        WriteEvent(2, yes, text, large, real, id, bytes);
+    public void Kinds(bool yes, string text, long large, double real, Guid id) =>
+        WriteEvent(2, yes, text, large, real, id);
+}
+
+[EventSource(Name = "Test-Lists")]
+sealed class Lists : EventSource
+{
+    public static readonly Lists Log = new();
+    Lists() : base(EventSourceSettings.EtwSelfDescribingEventFormat) { }
+    [Event(1)] public void Listed(int[] list, bool more) => WriteEvent(1, list, more);
 }
 
 static class Program
@@ -84,8 +92,9 @@ static class Program
                 foreach (Thread thread in threads) thread.Join();
                 break;
             case "kinds":
-                Orders.Log.Kinds(true, "hé\u001b", -1L << 40, 2.5, new Guid("00112233-4455-6677-8899-aabbccddeeff"), new byte[] { 1, 2, 3 });
-                Orders.Log.Write("Shaped", new { yes = true, inner = new { n = 7 }, list = new[] { 4, 5 }, text = "end" });
+                Orders.Log.Kinds(true, "hé\u001b", -1L << 40, 2.5, new Guid("00112233-4455-6677-8899-aabbccddeeff"));
+                Orders.Log.Write("Shaped", new { yes = true, inner = new { n = 7 }, text = "end" });
+                Lists.Log.Listed(new[] { 4, 5 }, false);
                 break;
             case "fetch": Fetch(); break;
             case "throw": throw new InvalidOperationException("planted");

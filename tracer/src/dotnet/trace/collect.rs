@@ -5,8 +5,7 @@
 
 use std::io::{self, IsTerminal, Read};
 use std::path::PathBuf;
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::thread::JoinHandle;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -14,17 +13,18 @@ use sonde_dotnet::SpareRundown;
 use sonde_dotnet::ipc::{DEFAULT_RUNDOWN, RUNDOWN_PROVIDER, Runtime, SessionConfig};
 use sonde_dotnet::nettrace::{Appender, Reader};
 use sonde_report::profile::printable;
-use sonde_report::script::Calendar;
 
 use super::convert::{self, FileFormat};
 use super::providers::{Choice, describe};
 use super::stopping::StoppingEvent;
+use crate::dotnet::background::Background;
+use crate::dotnet::date_and_time;
 use crate::dotnet::growing::GrowingFile;
-use crate::dotnet::launch::Watch;
+use crate::dotnet::launch::{Subject, Watch};
 use crate::dotnet::ps::Process;
 use crate::dotnet::stream::Stream;
 use crate::log::Log;
-use crate::{report, run};
+use crate::run;
 
 /// A shorter trace is spared the cost of a second rundown, and a new process has time to start.
 const SPARE_AFTER: Duration = Duration::from_secs(1);
@@ -90,7 +90,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     );
 
     let stream = Stream::start(&subject, &config, arguments.watch.duration)?;
-    let spare = (config.rundown != 0).then(|| Spare::start(&subject.runtime));
+    let spare = (config.rundown != 0)
+        .then(|| Spare::start(&subject))
+        .transpose()?;
     let log = Log::default();
     for provider in &config.providers {
         log.write(&format!("Provider {}\n", printable(&describe(provider))));
@@ -113,7 +115,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     if recording.shown_at.is_some() {
         log.write("\r\x1b[K");
     }
-    let spare = spare.map(|spare| spare?.finish());
+    let spare = spare.map(Spare::finish);
     let finished = recorded.and_then(|()| recording.finish(spare));
     if let Some(error) = finished.as_ref().err().and_then(|it| it.downcast_ref()) {
         return run::status_after(error);
@@ -128,7 +130,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 
 impl Arguments {
     fn config(&self) -> Result<SessionConfig> {
-        let providers = self.choice.providers()?;
+        let needs_names = self.rundown.unwrap_or(self.choice.needs_names());
+        let providers = self.choice.providers(needs_names)?;
         if let Some(name) = &self.stopping.provider {
             let is_on = providers
                 .iter()
@@ -138,7 +141,6 @@ impl Arguments {
                 "no event of {name} can stop the trace: add it to --providers"
             );
         }
-        let needs_names = self.rundown.unwrap_or(self.choice.needs_names());
         Ok(SessionConfig {
             buffer_mb: self.buffersize,
             rundown: if needs_names { DEFAULT_RUNDOWN } else { 0 },
@@ -206,7 +208,7 @@ impl Recording {
         let log = Log::default();
         let has_names = (self.reader.types().iter()).any(|ty| ty.provider == RUNDOWN_PROVIDER);
         if !self.reader.is_complete() {
-            log.warning("the process did not end the session, so its last events are missing");
+            log.warning("the process did not end the session, so its last events may be missing");
         }
         if let Some(spare) = spare.filter(|_| !self.reader.is_complete() || !has_names) {
             match spare {
@@ -234,27 +236,32 @@ impl Recording {
     }
 }
 
-/// A rundown that is taken while the recording goes on.
+/// The last rundown that was taken while the recording went on: one early, and one at a crash.
 struct Spare {
-    cancel: Sender<()>,
-    thread: JoinHandle<Option<SpareRundown>>,
+    latest: Arc<Mutex<Option<SpareRundown>>>,
+    timer: Background,
 }
 
 impl Spare {
-    /// Without it the trace is as good as any other tool's, so a failure is not reported.
-    fn start(runtime: &Runtime) -> Option<Self> {
-        let (cancel, cancelled) = mpsc::channel();
-        let runtime = runtime.clone();
-        let thread = std::thread::Builder::new().spawn(move || {
-            let is_due = cancelled.recv_timeout(SPARE_AFTER) == Err(RecvTimeoutError::Timeout);
-            is_due.then(|| SpareRundown::take(&runtime).ok())?
-        });
-        thread.ok().map(|thread| Self { cancel, thread })
+    fn start(subject: &Subject) -> Result<Self> {
+        let latest = Arc::new(Mutex::new(None));
+        let (runtime, slot) = (subject.runtime.clone(), latest.clone());
+        let take = move || {
+            // Without it the trace is as good as any other tool's, so a failure is not reported.
+            if let Ok(mut slot) = slot.lock()
+                && let Ok(rundown) = SpareRundown::take(&runtime)
+            {
+                *slot = Some(rundown);
+            }
+        };
+        subject.before_crash(take.clone());
+        let timer = Background::start(|leash| _ = leash.holds_for(SPARE_AFTER).then(take))?;
+        Ok(Self { latest, timer })
     }
 
     fn finish(self) -> Option<SpareRundown> {
-        drop(self.cancel);
-        self.thread.join().ok()?
+        drop(self.timer);
+        self.latest.lock().ok()?.take()
     }
 }
 
@@ -262,12 +269,6 @@ fn default_path(runtime: &Runtime) -> PathBuf {
     let is_plain = |it: &char| it.is_alphanumeric() || "._-".contains(*it);
     let process = Process::of(runtime);
     let name: String = process.name.chars().filter(is_plain).take(64).collect();
-    let mut time = Vec::new();
-    let now = Duration::from_nanos(report::now());
-    Calendar::default().write(&mut time, b"%Y%m%d_%H%M%S", &[], now);
-    let (name, time) = (
-        name.trim_start_matches(['.', '-']),
-        String::from_utf8_lossy(&time),
-    );
-    format!("{name}_{time}.nettrace").into()
+    let name = name.trim_start_matches(['.', '-']);
+    format!("{name}_{}.nettrace", date_and_time()).into()
 }

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use sonde_dotnet::ipc::{Provider, RUNTIME_PROVIDER, SAMPLE_PROVIDER};
+use sonde_dotnet::methods::Methods;
 
 const INFORMATIONAL: u8 = 4;
 const VERBOSE: u8 = 5;
@@ -111,7 +112,7 @@ pub struct Choice {
 
 impl Choice {
     /// A provider that is asked for twice gets all that was asked.
-    pub fn providers(&self) -> Result<Vec<Provider>> {
+    pub fn providers(&self, needs_names: bool) -> Result<Vec<Provider>> {
         let lists = self.providers.iter().flat_map(|list| split_list(list));
         let named = lists.map(|text| provider(text).with_context(|| format!("provider '{text}'")));
         let mut all = named.collect::<Result<Vec<_>>>()?;
@@ -130,6 +131,15 @@ impl Choice {
         }
         let rows = profiles.into_iter().flat_map(|profile| profile.providers);
         all.extend(rows.map(|&(name, keywords, level)| Provider::new(name, keywords, level)));
+        // A process that is killed does no rundown, so hear of methods as they are compiled too.
+        let is_terse =
+            |it: &Provider| it.name == RUNTIME_PROVIDER && (1..INFORMATIONAL).contains(&it.level);
+        if needs_names && !all.iter().any(is_terse) {
+            all.push(Provider {
+                level: INFORMATIONAL,
+                ..Methods::provider()
+            });
+        }
         all.into_iter().try_fold(Vec::new(), merge)
     }
 
@@ -257,7 +267,7 @@ mod tests {
             clrevents: clrevents.iter().map(|it| it.to_string()).collect(),
             clreventlevel: None,
         };
-        Ok(choice.providers()?.iter().map(describe).collect())
+        Ok(choice.providers(false)?.iter().map(describe).collect())
     }
 
     #[test]
