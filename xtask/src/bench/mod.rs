@@ -4,6 +4,7 @@ mod events;
 mod folded;
 mod memory;
 mod namesakes;
+mod nettrace;
 mod off_cpu;
 mod process;
 mod profile;
@@ -94,6 +95,12 @@ const BENCHMARKS: &[Benchmark] = &[
         title: "Long profiles and large files",
         peer: "",
         run: scale::growth,
+    },
+    Benchmark {
+        name: "nettrace",
+        title: "Recording and reading .NET's events",
+        peer: "",
+        run: nettrace::cost,
     },
     Benchmark {
         name: "strace",

@@ -129,7 +129,11 @@ impl Process {
         Ok(seconds)
     }
 
-    fn wait_until(&self, mut done: impl FnMut() -> bool) -> Result<()> {
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn wait_until(&self, mut done: impl FnMut() -> bool) -> Result<()> {
         loop {
             let exited = self.has_exited();
             if done() {
