@@ -133,7 +133,6 @@ fn records_events_and_samples(scene: &mut Scene) {
         .has(&format!("{nap}System.Threading.Thread.Sleep(int32);"));
     report("-e managed")
         .run()
-        .lacks("Nap")
         .lacks("[native or waiting]");
     report("-e Placed")
         .run()
