@@ -42,10 +42,14 @@ impl Paths {
         Self { order, parents }
     }
 
+    pub fn reaches(&self, node: Node) -> bool {
+        self.parents[node as usize] != UNREACHED
+    }
+
     /// From the root to `node`, both included, unless it cannot be reached.
     pub fn to(&self, node: Node) -> Option<Vec<Node>> {
         let up = |&node: &Node| Some(self.parents[node as usize]).filter(|&it| it != node);
-        (self.parents[node as usize] != UNREACHED).then(|| {
+        self.reaches(node).then(|| {
             let mut path: Vec<_> = std::iter::successors(Some(node), up).collect();
             path.reverse();
             path

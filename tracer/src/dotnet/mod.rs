@@ -2,6 +2,7 @@
 
 mod background;
 mod counters;
+mod dump;
 mod duration;
 mod gcdump;
 mod growing;
@@ -11,6 +12,7 @@ mod ps;
 mod response_files;
 mod stack;
 mod stream;
+mod symbol;
 mod target;
 mod trace;
 
@@ -58,6 +60,22 @@ const TOOLS: &[Tool] = &[
         summary: "Print each thread's managed stack",
         main: stack::main,
     },
+    Tool {
+        name: "dump",
+        summary: "Take a memory dump, and run commands on one",
+        main: dump::main,
+    },
+    Tool {
+        name: "diagnose",
+        summary: "Find why a process hangs or leaks",
+        main: dump::diagnose,
+    },
+    Tool {
+        name: "symbol",
+        summary: "Fetch a dump's DAC, modules and symbols",
+        main: symbol::main,
+    },
+    dump::HOST_TOOL,
 ];
 
 impl Tool {

@@ -29,16 +29,29 @@ pub struct Signals(&'static OwnedFd);
 impl Signals {
     /// From now on SIGINT and SIGTERM are requests to stop, and `others` can be taken.
     pub fn catch(others: impl Iterator<Item = i32>) -> io::Result<Self> {
-        let waker = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let waker = WAKER.get_or_init(|| waker);
+        // A file that reaches its size limit then gives an error that can be reported.
+        let signals = Self::note(libc::SIGXFSZ)?;
         for signal in others {
             install(signal, note)?;
         }
         install(libc::SIGINT, request_stop)?;
         install(libc::SIGTERM, request_stop)?;
-        // A file that reaches its size limit then gives an error that can be reported.
-        install(libc::SIGXFSZ, note)?;
-        Ok(Self(waker))
+        Ok(signals)
+    }
+
+    /// From now on `signal` can be taken, and does nothing else.
+    pub fn note(signal: i32) -> io::Result<Self> {
+        let waker = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let waker = WAKER.get_or_init(|| waker);
+        install(signal, note).map(|()| Self(waker))
+    }
+
+    /// SIGINT and SIGTERM end the process again.
+    pub fn release(self) {
+        for signal in [libc::SIGINT, libc::SIGTERM] {
+            // SAFETY: the default action runs none of our code.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
     }
 
     #[inline]
