@@ -95,6 +95,11 @@ impl StackTaker {
         (Blocked::read(tid).as_ref() == Some(place)).then_some(trace)
     }
 
+    /// Whether the process, as it was then, keeps frames on its heap.
+    pub fn has_interpreter(&mut self, pid: u32, time: u64) -> bool {
+        (self.unwinder).has_interpreter(self.processes.space_at(pid, time))
+    }
+
     /// Lets `usym` name the addresses that come with this stack.
     pub fn keep_names(&self, stack: &Stack) {
         let token = stack.space();

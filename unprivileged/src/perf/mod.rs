@@ -1,24 +1,26 @@
-//! Samples and waits from perf events on the user's own threads, which are never stopped.
+//! Samples and waits from perf events on the user's own threads.
 
 mod record;
 mod rings;
+mod samples;
 mod waits;
 
 use std::io;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use perf_event::Counter;
 
-use self::record::{Record, Sample, What};
+use self::record::{Record, What};
 use self::rings::Rings;
+use self::samples::Root;
 use self::waits::{Cause, Waits};
 use crate::access;
 use crate::procfs::{Blocked, Stat, Thread};
+use crate::ptrace::Pauser;
 use crate::script::Probes;
 use crate::sight::{Lookout, Sight};
 use crate::source::{Request, Source, cannot_see};
-use crate::stack::{Position, Stack};
+use crate::stack::Stack;
 use crate::target::Census;
 
 /// Nanoseconds of CPU time between samples that serve only to place preemptions and lock holders.
@@ -33,14 +35,9 @@ struct Followed {
     waits: Waits,
     /// Counts its samples, of which only some are kept.
     phase: u64,
-}
-
-/// A thread that events were opened on. They count for its descendants too.
-struct Root {
-    thread: Thread,
-    counters: Vec<Counter>,
-    /// How many periods of CPU time have been accounted for.
-    periods: u64,
+    /// Samples that wait for a stack.
+    owed: u64,
+    cpu: u32,
 }
 
 struct Perf {
@@ -56,6 +53,9 @@ struct Perf {
     /// Read, but not yet known to be in order.
     records: Vec<Record>,
     lookout: Lookout,
+    /// For the threads of interpreters.
+    pauser: Option<Pauser>,
+    has_interpreter: bool,
 }
 
 pub fn open(request: &Request) -> Result<Box<dyn Source>, String> {
@@ -80,6 +80,8 @@ pub fn open(request: &Request) -> Result<Box<dyn Source>, String> {
         threads: HashMap::default(),
         records: Vec::new(),
         lookout: Lookout::new(request, true),
+        pauser: Pauser::if_allowed(),
+        has_interpreter: false,
     };
     source.watch_all().map_err(refused)?;
     if request.watches_sleep() && request.target.is_named() {
@@ -133,6 +135,7 @@ impl Perf {
             );
         }
         self.request.processes.follow(pid);
+        self.has_interpreter |= self.lookout.taker.has_interpreter(pid, since);
         let ids = counters
             .iter()
             .map(|counter| (counter.id(), self.roots.len()));
@@ -148,6 +151,8 @@ impl Perf {
 
     fn follow(&mut self, thread: Thread, waits: Waits) {
         let followed = Followed {
+            owed: 0,
+            cpu: 0,
             phase: fastrand::u64(..self.oversampling),
             thread,
             waits,
@@ -185,10 +190,7 @@ impl Perf {
                 self.threads.get_mut(&tid)?.waits.begin(time, cause);
             }
             What::SwitchedIn => self.with_waits(tid, probes, |it, report| it.end(time, report))?,
-            What::Exited => {
-                self.with_waits(tid, probes, |waits, report| waits.finish(time, report));
-                self.threads.remove(&tid);
-            }
+            What::Exited => self.finish(tid, time, probes),
             What::Started { parent } => {
                 let parent = self.threads.get(&parent)?.thread.clone();
                 (parent.pid == pid || self.request.target.follows_children).then_some(())?;
@@ -240,33 +242,11 @@ impl Perf {
         }
     }
 
-    fn sample(&mut self, tid: u32, time: u64, sample: &Sample, probes: &Probes) -> Option<()> {
-        self.roots[*self.events.get(&sample.event)?].periods += 1;
-        let Followed { thread, phase, .. } = self.threads.get_mut(&tid)?;
-        *phase += 1;
-        phase.is_multiple_of(self.oversampling).then_some(())?;
-        let pid = thread.pid;
-        let stack = sample.registers.map_or_else(Stack::default, |registers| {
-            self.lookout.taker.stack(&Position {
-                time,
-                copy: (sample.sp, &sample.stack),
-                ..Position::now(pid, tid, registers)
-            })
-        });
-        let place = if sample.is_in_kernel { "[kernel]" } else { "" };
-        probes.sample(thread, time, sample.cpu, &stack, place);
-        if self.request.locks {
-            let sights = self
-                .threads
-                .values()
-                .filter_map(|it| it.waits.sight_at(time));
-            let mut held = sights.filter_map(|sight| sight.futex);
-            if let Some(futex) = held.find(|futex| futex.holder == Some(tid)) {
-                self.lookout.note_holder(pid, futex, &stack);
-            }
+    fn finish(&mut self, tid: u32, time: u64, probes: &Probes) {
+        self.with_waits(tid, probes, |waits, report| waits.finish(time, report));
+        if let Some(Followed { thread, owed, .. }) = self.threads.remove(&tid) {
+            probes.unsampled(&thread, owed, "[unsampled]");
         }
-        let sight = Sight::preempted(stack);
-        self.with_waits(tid, probes, |waits, report| waits.ran_at(sight, report))
     }
 
     fn with_waits(
@@ -297,29 +277,16 @@ impl Perf {
             }
         }
     }
-
-    /// The clocks run in the kernel too, where an ordinary user gets no samples.
-    fn audit(&mut self, probes: &Probes) {
-        let read = |root: &mut Root| root.counters.iter_mut().flat_map(Counter::read).sum();
-        let times: Vec<u64> = self.roots.iter_mut().map(read).collect();
-        self.catch_up(probes);
-        let place = match self.rings.sees_kernel {
-            true => "[unsampled]",
-            false => "[kernel or unsampled]",
-        };
-        for (root, time) in self.roots.iter_mut().zip(times) {
-            let missing = (time / self.period).saturating_sub(root.periods) / self.oversampling;
-            root.periods += missing * self.oversampling;
-            probes.unsampled(&root.thread, missing, place);
-        }
-    }
 }
 
 impl Source for Perf {
     fn name(&self) -> &'static str {
-        match self.request.watches_sleep() {
-            true => "perf events and /proc",
-            false => "perf events",
+        let pauses = self.has_interpreter && self.pauser.is_some();
+        match (pauses, self.request.watches_sleep()) {
+            (true, true) => "perf events, ptrace and /proc",
+            (true, false) => "perf events and ptrace",
+            (false, true) => "perf events and /proc",
+            (false, false) => "perf events",
         }
     }
 
@@ -329,6 +296,10 @@ impl Source for Perf {
         cannot_see([
             (!request.target.is_named(), "other users' processes"),
             (!request.locks, "kernel stacks"),
+            (
+                self.has_interpreter && self.pauser.is_none(),
+                "an interpreter's frames at the very moment of a sample",
+            ),
             (misses_calls, "which calls the time in the kernel is for"),
             (
                 request.watches_sleep(),
@@ -362,7 +333,10 @@ impl Source for Perf {
                 // A look at fixed times could fall in step with the program.
                 pause = pause.mul_f32(0.5 + fastrand::f32());
             }
-            probes.sleep(pause, &self.rings.descriptors());
+            match self.pauser.as_ref().is_some_and(Pauser::is_waiting) {
+                true => self.collect_paused(probes),
+                false => probes.sleep(pause, &self.rings.descriptors()),
+            }
         }
         match self.request.period {
             Some(_) => self.audit(probes),
@@ -370,10 +344,10 @@ impl Source for Perf {
         }
         if self.request.watches_sleep() {
             self.look_at_sleepers();
-            let end = crate::now();
-            for tid in Vec::from_iter(self.threads.keys().copied()) {
-                self.with_waits(tid, probes, |waits, report| waits.finish(end, report));
-            }
+        }
+        let end = crate::now();
+        for tid in Vec::from_iter(self.threads.keys().copied()) {
+            self.finish(tid, end, probes);
         }
         Ok(())
     }

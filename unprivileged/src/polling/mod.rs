@@ -49,7 +49,7 @@ pub fn open(request: &Request) -> Result<Box<dyn Source>, String> {
         threads: HashMap::default(),
         layouts: HashMap::default(),
         lookout: Lookout::new(request, false),
-        pauser: access::ptrace().ok().and_then(|()| Pauser::new().ok()),
+        pauser: Pauser::if_allowed(),
         audit: Audit::new(&request.target),
         held: Vec::new(),
     };

@@ -35,6 +35,14 @@ impl Pauser {
         })
     }
 
+    pub fn if_allowed() -> Option<Self> {
+        crate::access::ptrace().ok().and_then(|()| Self::new().ok())
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
     pub fn request(&mut self, pid: u32, tid: u32) -> io::Result<()> {
         if !self.pending.contains_key(&tid) {
             Tracee(tid).seize(0)?;

@@ -3,6 +3,7 @@
 mod applications;
 mod interpreters;
 mod processes;
+mod unprivileged;
 
 use xtask::chain::Tally;
 use xtask::runtimes::Runtime;

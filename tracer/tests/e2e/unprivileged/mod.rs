@@ -9,16 +9,16 @@ use crate::harness::*;
 
 /// A source of samples and waits, and the calls that must fail for it to be the best one.
 #[derive(Debug, Clone, Copy)]
-struct Source {
+pub struct Source {
     name: &'static str,
     refused: &'static str,
 }
 
-const PERF: Source = Source {
+pub const PERF: Source = Source {
     name: "perf events",
     refused: "none",
 };
-const PTRACE: Source = Source {
+pub const PTRACE: Source = Source {
     name: "ptrace",
     refused: "perf_event_open",
 };
@@ -33,7 +33,7 @@ fn refusing(calls: &str, command: Cmd) -> Cmd {
 
 impl Source {
     /// `words` have spaces between.
-    fn sonde(self, words: &str) -> Cmd {
+    pub fn sonde(self, words: &str) -> Cmd {
         refusing(self.refused, sonde(words.split(' '))).as_user()
     }
 
@@ -46,7 +46,7 @@ impl Source {
     }
 
     #[track_caller]
-    fn attach(self, words: &str, target: &Process) -> Process {
+    pub fn attach(self, words: &str, target: &Process) -> Process {
         let mut tracer = self.sonde(words).arg("-p").arg(target.pid()).spawn();
         let announcement = format!("Using {}", self.name);
         tracer.wait_until("its source", |_, stderr| stderr.contains(&announcement));
