@@ -1,7 +1,6 @@
 //! The stacks of threads that were already asleep when tracing began, which no probe saw.
 
 use std::collections::HashMap;
-use std::fs;
 
 use anyhow::Result;
 use sonde_dsl::engine::{Cell, Engine, Row};
@@ -11,8 +10,8 @@ use sonde_report::names::StackEnd;
 use sonde_report::profile::Kind;
 use sonde_report::profile::rows::{Field, NamedFrame, StackRow, name_frames};
 use sonde_report::script::Values;
-use sonde_stacks::unwind::Registers;
 use sonde_stacks::{Processes, Unwinder};
+use sonde_unprivileged::procfs::{self, Blocked};
 
 use super::stacks::map_named;
 
@@ -32,29 +31,20 @@ struct Stacks {
 
 struct Thread {
     pid: u32,
-    tid: u64,
+    tid: u32,
     frame_pointer: u64,
 }
 
 impl Thread {
-    fn read(&self, file: &str) -> String {
-        let Self { pid, tid, .. } = self;
-        fs::read_to_string(format!("/proc/{pid}/task/{tid}/{file}")).unwrap_or_default()
-    }
-
-    /// The user stack, given the text of the thread's `syscall` file, which ends in its stack
-    /// pointer and its instruction pointer. `None` if it has moved on since.
-    fn unwind(&self, syscall: &str, unwinder: &mut Unwinder) -> Option<Vec<u8>> {
-        let number = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
-        let mut words = syscall.split_whitespace().rev().map(number);
-        let (ip, sp) = (words.next()??, words.next()??);
-        if ip == 0 {
+    /// The user stack of a thread that was blocked there. `None` if it has moved on since.
+    fn unwind(&self, place: Blocked, unwinder: &mut Unwinder) -> Option<Vec<u8>> {
+        if place.ip == 0 {
             // A kernel thread.
             return Some(Vec::new());
         }
-        let registers = Registers::new(ip, sp, Some(self.frame_pointer));
-        let trace = (unwinder.unwind_sleeping(self.pid, self.tid as u32, registers)).ok()?;
-        (self.read("syscall") == syscall).then(|| trace.encode())
+        let registers = place.registers(Some(self.frame_pointer));
+        let trace = (unwinder.unwind_sleeping(self.pid, self.tid, registers)).ok()?;
+        (Blocked::read(self.tid) == Some(place)).then(|| trace.encode())
     }
 }
 
@@ -69,17 +59,19 @@ impl Asleep {
             if let Cell::Leaves(value) = cell {
                 let value = &mut Record(&value);
                 let thread = Thread {
-                    tid: Record(&key).word(),
+                    tid: Record(&key).word() as u32,
                     pid: value.word() as u32,
                     frame_pointer: value.word(),
                 };
-                seen.push((thread.read("syscall"), thread.read("stack"), thread));
+                let (place, kernel) =
+                    (Blocked::read(thread.tid), procfs::text(thread.tid, "stack"));
+                seen.push((place, kernel.unwrap_or_default(), thread));
             }
         }
         let mut unwinder = Unwinder::new(processes.clone());
-        let unwound = seen.into_iter().map(|(syscall, kernel, thread)| {
-            let user = thread.unwind(&syscall, &mut unwinder);
-            (thread.tid, Stacks { user, kernel })
+        let unwound = seen.into_iter().map(|(place, kernel, thread)| {
+            let user = place.and_then(|place| thread.unwind(place, &mut unwinder));
+            (thread.tid.into(), Stacks { user, kernel })
         });
         Ok(Self(unwound.collect()))
     }

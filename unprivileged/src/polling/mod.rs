@@ -11,6 +11,7 @@ use std::io;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use rustix::time::ClockId;
 
 use self::audit::Audit;
 use self::watched::{Wait, Watched};
@@ -241,12 +242,14 @@ impl Source for Polling {
         for round in 1.. {
             probes.sleep(Duration::from_nanos(next.saturating_sub(crate::now())), &[]);
             let (is_last, start) = (probes.is_stopping(), crate::now());
+            let spent = crate::read_clock(ClockId::ThreadCPUTime);
             let totals = (is_last || round % AUDIT_ROUNDS == 0).then(|| self.audit.totals());
             self.round((std::mem::replace(&mut last, start), start), probes);
             // Looks at a fixed rate could fall in step with the program. With very many threads
             // they become rarer, so as not to take a whole CPU.
             let pause = period / 2 + fastrand::u64(..period);
-            next = start + pause.max(4 * (crate::now() - start).min(10 * period));
+            let spent = crate::read_clock(ClockId::ThreadCPUTime) - spent;
+            next = start + pause.max(4 * spent.min(10 * period));
             self.collect(next, probes);
             for (_, watched) in self.threads.extract_if(|_, _| is_last).collect::<Vec<_>>() {
                 self.finish(watched, probes);

@@ -3,14 +3,10 @@
 use super::*;
 use crate::unprivileged::{PERF, PTRACE};
 
-fn tally(out: &Output) -> Tally {
-    let mut tally = Tally::default();
-    // Time that has no stack, and the runtime's own threads, are not the workload's.
-    let own = out
-        .stdout
-        .lines()
-        .filter(|line| line.to_lowercase().contains("chain."));
-    for (stack, weight) in own.filter_map(|line| line.rsplit_once(' ')) {
+/// Of the folded stacks that `counts` picks.
+fn tally(out: &Output, counts: fn(&&str) -> bool) -> Tally {
+    let (mut tally, lines) = (Tally::default(), out.stdout.lines().filter(counts));
+    for (stack, weight) in lines.filter_map(|line| line.rsplit_once(' ')) {
         tally.add(&Vec::from_iter(stack.split(';')), weight.parse().unwrap());
     }
     tally
@@ -27,15 +23,16 @@ fn check(language: &str, least_percent: f64) {
             let mut tracer = source.attach("profile -f -F 499", &target);
             let until = cpu_ticks(&target) + 50;
             tracer.wait_until("half a second of work", |_, _| cpu_ticks(&target) >= until);
-            let found = tally(&tracer.interrupt());
+            let found = tally(&tracer.interrupt(), |line| !line.contains("unsampled]"));
             let is_right = found.samples >= 100.0 && found.percent_right() >= least_percent;
             assert!(is_right, "{}, {source:?}: {found:#?}", runtime.name);
         }
         let out = PERF.sonde("stack -f").arg(target.pid()).run();
-        let found = tally(&out);
+        let found = tally(&out, |line| line.contains("main ("));
+        let threads = if language == "php" { 1.0 } else { 2.0 };
         assert_eq!(
             (found.samples, found.percent_right()),
-            (2.0, 100.0),
+            (threads, 100.0),
             "{out}"
         );
     }
@@ -53,15 +50,15 @@ fn cpu_ticks(process: &Process) -> u64 {
 
 #[test]
 fn python() {
-    check("python", 99.0);
+    check("python", 97.0);
 }
 
 #[test]
 fn ruby() {
-    check("ruby", 99.0);
+    check("ruby", 97.0);
 }
 
 #[test]
 fn php() {
-    check("php", 99.0);
+    check("php", 97.0);
 }

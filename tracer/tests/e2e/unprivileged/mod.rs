@@ -136,7 +136,7 @@ fn needs_no_file_that_it_can_write() {
         sonde.display()
     );
     let out = program("unshare").args(["-m", "sh", "-c", &script]).run();
-    out.has("clock_nanosleep").has("sleeping in wait4(");
+    out.matches(r"- +sleep \(\d+\)").has("sleeping in wait4(");
     out.stderr_has("Read-only")
         .stderr_has("+++ exited with 0 +++");
 }

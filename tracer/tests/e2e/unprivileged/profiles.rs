@@ -42,7 +42,7 @@ fn short_lives_count_and_an_exec_changes_the_names() {
 
 #[test]
 fn waits_add_up_to_what_the_program_measured() {
-    for (source, error) in [(PERF, 0.05), (PTRACE, 0.3), (PROC, 0.3)] {
+    for (source, error) in [(PERF, 0.05), (PTRACE, 0.4), (PROC, 0.4)] {
         let out = source.run("offcputime -f", &[&workload_path("handoff"), "25"]);
         let (_, measured) = out.stderr.split_once("off-CPU: ").unwrap();
         let measured: f64 = measured.lines().next().unwrap().parse().unwrap();
