@@ -225,6 +225,13 @@ impl Engine for UserEngine {
         Ok(rows)
     }
 
+    fn supply(&mut self, map: MapId, key: u64, value: Record<'_>) -> Result<()> {
+        match self.runner.kernel.as_mut().filter(|it| it.has_map(map)) {
+            Some(kernel) => kernel.engine.supply(map, key, value),
+            None => self.runner.evaluator.supply(map, key, value),
+        }
+    }
+
     fn faults(&mut self) -> Vec<Fault> {
         let mut faults = self.runner.evaluator.faults();
         faults.extend(self.feed.losses());

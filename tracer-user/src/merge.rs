@@ -7,14 +7,10 @@ use sonde_dsl::types::Type;
 
 /// Whether the kernel and the evaluator can each keep a part of this map.
 pub fn is_possible(map: &Map) -> bool {
-    use Aggregation::{Buckets, Count, Max, Mean, Min, Sum};
     fn is_dynamic(ty: &Type) -> bool {
         *ty == Type::Dynamic || ty.parts().into_iter().any(is_dynamic)
     }
-    let adds_up = matches!(
-        map.storage(),
-        Storage::Aggregate(Count | Sum | Min { .. } | Max { .. } | Mean { .. } | Buckets(_))
-    );
+    let adds_up = matches!(map.storage(), Storage::Aggregate(_));
     adds_up && map.declaration.is_none() && !map.key.as_ref().is_some_and(is_dynamic)
 }
 
@@ -69,8 +65,7 @@ fn add(aggregation: Aggregation, cell: &mut Cell, other: &Cell) -> bool {
                 Aggregation::Max { signed: true } => (*word as i64).max(other as i64) as u64,
                 Aggregation::Min { signed: false } => other.min(*word),
                 Aggregation::Max { signed: false } => other.max(*word),
-                Aggregation::Count | Aggregation::Sum => word.wrapping_add(other),
-                _ => return false,
+                _ => word.wrapping_add(other),
             };
         }
         (
@@ -87,10 +82,16 @@ fn add(aggregation: Aggregation, cell: &mut Cell, other: &Cell) -> bool {
             buckets.sort_unstable();
             buckets.dedup_by(|(index, count), kept| {
                 let is_same = *index == kept.0;
-                kept.1 += if is_same { *count } else { 0 };
+                // The greater of a pair is sorted last.
+                kept.1 = match aggregation {
+                    _ if !is_same => kept.1,
+                    Aggregation::Maxima(_) => *count,
+                    _ => kept.1 + *count,
+                };
                 is_same
             });
         }
+        (Cell::Moments(moments), Cell::Moments(other)) => moments.merge(other),
         _ => return false,
     }
     true

@@ -75,7 +75,7 @@ fn expand(request: &Request<'_>) -> Result<Vec<ProbePoint>> {
     let of_provider = Vec::from_iter(manifest::events().filter(|it| names(provider, it.provider)));
     let mut found = Vec::from_iter(of_provider.iter().filter(|it| matches(event, it.name)));
     if !is_replay && is_pattern(provider) {
-        // Switched on like any other, the rundown would only describe the sampler's own cost.
+        // The sampler stops the program all the time, and the rundown comes only on request.
         found.retain(|it| ![RUNDOWN_PROVIDER, SAMPLE_PROVIDER].contains(&it.provider));
     }
     let is_cheap = |known: &&KnownEvent| known.keywords & COSTLY_KEYWORDS == 0;
@@ -88,6 +88,8 @@ fn expand(request: &Request<'_>) -> Result<Vec<ProbePoint>> {
         points.push(match known.describes_itself {
             true if is_replay && is_pattern(provider) => continue,
             true if is_pattern(event) => point(known.provider, event, u64::MAX, VERBOSE),
+            // Asking an EventSource for any one keyword hides its events that have none.
+            true if known.keywords == 0 => point(known.provider, known.name, u64::MAX, known.level),
             _ => point(known.provider, known.name, known.keywords, known.level),
         });
     }

@@ -28,7 +28,13 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A handle on the methods of every traced runtime.
 #[derive(Clone, Default)]
-pub struct Names(Rc<RefCell<Vec<Rc<Code>>>>);
+pub struct Names {
+    all: Rc<RefCell<Vec<Rc<Code>>>>,
+    /// Those of live runtimes again, for other threads.
+    live: Arc<Mutex<Vec<(Runtime, Shared)>>>,
+}
+
+type Shared = Arc<Mutex<Methods>>;
 
 pub struct Symbol {
     /// As in `Shop.Orders.Add`.
@@ -43,7 +49,7 @@ pub struct Code {
     pub address_space: u64,
     /// The time of the latest event that a probe has seen.
     pub latest_event: Cell<u64>,
-    methods: Arc<Mutex<Methods>>,
+    methods: Shared,
     /// What can tell of methods that are not known yet.
     source: RefCell<Option<Source>>,
     /// The one address that stands for each name.
@@ -62,13 +68,13 @@ enum Source {
     },
 }
 
-fn lock(methods: &Mutex<Methods>) -> MutexGuard<'_, Methods> {
-    methods.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Names {
-    fn add(&self, methods: Arc<Mutex<Methods>>, source: Option<Source>) -> Rc<Code> {
-        let mut all = self.0.borrow_mut();
+    fn add(&self, methods: Shared, source: Option<Source>) -> Rc<Code> {
+        let mut all = self.all.borrow_mut();
         let code = Rc::new(Code {
             address_space: MARK | all.len() as u64,
             source: source.into(),
@@ -93,7 +99,7 @@ impl Names {
             rundown: Methods::RUNDOWN,
             ..SessionConfig::new(vec![Methods::provider()])
         })?;
-        let (methods, (done, reading)) = (Arc::<Mutex<Methods>>::default(), mpsc::channel());
+        let (methods, (done, reading)) = (Shared::default(), mpsc::channel());
         let source = Source::Live {
             runtime: runtime.clone().with_timeout(PATIENCE),
             stopper: session.stopper(),
@@ -102,6 +108,7 @@ impl Names {
         };
         let code = self.add(Arc::clone(&methods), Some(source));
         let runtime = runtime.clone();
+        lock(&self.live).push((runtime.clone(), Arc::clone(&methods)));
         let read = move || {
             let (mut reader, _done) = (Reader::new(session), done);
             if !is_starting {
@@ -116,8 +123,19 @@ impl Names {
         thread.map(|_| code).map_err(Error::io("start a thread"))
     }
 
+    /// Asks every runtime for its methods, when one of them is about to die without listing them.
+    pub fn refresher(&self) -> impl Fn() + Send + Sync + 'static {
+        let live = Arc::clone(&self.live);
+        move || {
+            let live = lock(&live).clone();
+            for (runtime, methods) in live {
+                let _ = lock(&methods).refresh(&runtime);
+            }
+        }
+    }
+
     pub(super) fn stop(&self) {
-        for code in self.0.borrow().iter() {
+        for code in self.all.borrow().iter() {
             if let Some(Source::Live {
                 stopper, listed_at, ..
             }) = &mut *code.source.borrow_mut()
@@ -130,7 +148,7 @@ impl Names {
 
     fn code(&self, address_space: u64) -> Option<Rc<Code>> {
         let index = usize::try_from(address_space ^ MARK).ok()?;
-        self.0.borrow().get(index).cloned()
+        self.all.borrow().get(index).cloned()
     }
 
     pub fn knows(&self, address_space: u64) -> bool {

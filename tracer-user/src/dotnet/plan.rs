@@ -15,6 +15,7 @@ use super::fields::Path;
 
 /// Activities follow a request across `await` only while this keyword of this provider is on.
 const TASKS: (&str, u64) = ("System.Threading.Tasks.TplEventSource", 0x80);
+const PAGES_IN_A_MEBIBYTE: u32 = 256;
 /// How many names a warning lists.
 const MOST_LISTED: usize = 30;
 
@@ -63,6 +64,9 @@ impl Plan {
             seen: BTreeSet::new(),
             warnings: Vec::new(),
         };
+        if let Some(pages) = program.config.perf_rb_pages {
+            plan.config.buffer_mb = pages.div_ceil(PAGES_IN_A_MEBIBYTE).max(1);
+        }
         for (id, probe) in (0..).map(ProbeId).zip(&program.probes) {
             let points = Vec::from_iter(probe.points.iter().filter_map(|it| match &it.target {
                 Target::Dotnet(events) => Some(events.clone()),

@@ -107,6 +107,10 @@ impl KernelHalf {
         self.numbers[probe.index()].is_some()
     }
 
+    pub fn has_map(&self, map: MapId) -> bool {
+        self.in_kernel[map.index()]
+    }
+
     pub fn fire(&mut self, probe: ProbeId, repeat: u32) -> Option<Result<Fired>> {
         let number = self.numbers[probe.index()]?;
         Some(self.engine.fire(ProbeId(number), repeat))

@@ -11,6 +11,7 @@
 mod capture;
 mod kernel;
 mod taint;
+mod threads;
 
 use sonde_dsl::engine::Result;
 use sonde_dsl::ir::{Action, Block, Event, EventId, Function, Input, Inst, Leaf, Map, MapId};
@@ -36,6 +37,9 @@ pub struct Split {
 
 impl Split {
     pub fn new(program: &Program) -> Result<Self> {
+        let mut program = program.clone();
+        let shares_threads = threads::release_from_upkeep(&mut program);
+        let program = &program;
         let (late_probes, late_maps) = place(program);
         let mut split = Self {
             kernel: Program {
@@ -53,6 +57,9 @@ impl Split {
                 if needs::runs_anywhere_else(&probe) {
                     split.numbers.push(None);
                     continue;
+                }
+                if shares_threads {
+                    threads::name_by_id(&mut probe.body.code);
                 }
                 split.defer(number, &mut probe, program)?;
             }

@@ -10,6 +10,7 @@ mod codegen;
 mod command_line;
 mod disk_tools;
 mod documentation;
+mod dotnet_probes;
 mod dotnet_tools;
 mod examples;
 mod exported;
