@@ -6,7 +6,7 @@ mod dump;
 mod duration;
 mod gcdump;
 mod growing;
-mod last_words;
+pub mod last_words;
 mod launch;
 mod ps;
 mod response_files;

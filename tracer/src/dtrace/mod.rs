@@ -106,7 +106,7 @@ pub fn main(words: &[OsString]) -> Result<u8> {
         &compilation.sources,
         &settings,
         target,
-        None,
+        &mut Default::default(),
         &mut sink,
     )
 }

@@ -1,5 +1,7 @@
 //! Which engine runs a script: the kernel's, the one in user space, or both.
 
+use std::ffi::OsString;
+
 use anyhow::{Context, Result, bail, ensure};
 use sonde_dotnet::ipc::{Port, Runtime};
 use sonde_dsl::engine::Engine;
@@ -13,12 +15,41 @@ use sonde_user::{Feed, Split, UserEngine};
 
 use super::child::Child;
 use super::{Goal, Settings, Sink, Target, print, write_file};
+use crate::dotnet::last_words::LastWords;
 use crate::{limits, privileges};
 
+/// What a run's `dotnet` probes read. It must outlive the run's [`Target`].
+#[derive(Default)]
+pub struct Dotnet {
+    origin: Option<Origin>,
+    pub names: Names,
+    _last_words: Option<LastWords>,
+}
+
+impl From<Origin> for Dotnet {
+    fn from(origin: Origin) -> Self {
+        Self {
+            origin: Some(origin),
+            ..Self::default()
+        }
+    }
+}
+
+/// Forks a command whose runtimes wait for us as they start, and again if they crash.
+fn launch(words: &[OsString], settings: &Settings) -> Result<(Target, Dotnet)> {
+    let port = Port::temporary()?;
+    let fork = || Child::fork_with(words, &[(Port::VARIABLE, &port.setting())], settings.log);
+    let (child, last_words) = LastWords::of(fork).context("Failed to fork child")?;
+    let mut dotnet = Dotnet::from(Origin::Starting(port));
+    last_words.on_hearing(dotnet.names.refresher());
+    dotnet._last_words = Some(last_words);
+    Ok((Target::Child(child), dotnet))
+}
+
 /// The target of a run, and the .NET runtimes in it if the script has probes there.
-pub fn open_target(script: &Source, settings: &Settings) -> Result<(Target, Option<Origin>)> {
+pub fn open_target(script: &Source, settings: &Settings) -> Result<(Target, Dotnet)> {
     if !matches!(settings.goal, Goal::Trace | Goal::Attach) || settings.unprivileged.is_some() {
-        return Ok((Target::open(settings)?, None));
+        return Ok((Target::open(settings)?, Dotnet::default()));
     }
     let permission = privileges::check();
     let may_be_dotnet = ["dotnet", "import"]
@@ -36,26 +67,23 @@ pub fn open_target(script: &Source, settings: &Settings) -> Result<(Target, Opti
         permission?;
     }
     if let Some(path) = &settings.host.replay {
-        return Ok((Target::Everything, Some(Origin::File(path.clone()))));
+        return Ok((Target::Everything, Origin::File(path.clone()).into()));
     } else if !kinds.iter().any(is_dotnet) {
-        return Ok((Target::open(settings)?, None));
+        return Ok((Target::open(settings)?, Dotnet::default()));
     } else if let Some(words) = &settings.command {
-        let port = Port::temporary()?;
-        let child = Child::fork_with(words, &[(Port::VARIABLE, &port.setting())], settings.log);
-        let child = child.context("Failed to fork child")?;
-        return Ok((Target::Child(child), Some(Origin::Starting(port))));
+        return launch(words, settings);
     }
     let pids = settings.pid.iter().chain(&settings.other_pids);
     let runtimes: Vec<_> = pids
         .map(|&pid| Runtime::find(pid))
         .collect::<Result<_, _>>()?;
     let target = match &runtimes[..] {
-        [] => return Ok((Target::Everything, None)),
+        [] => return Ok((Target::Everything, Dotnet::default())),
         // The end of its events tells when it has gone.
         [only] if only.pid() == 0 => Target::Everything,
         _ => Target::open(settings)?,
     };
-    Ok((target, Some(Origin::Running(runtimes))))
+    Ok((target, Origin::Running(runtimes).into()))
 }
 
 /// Of each probe that the script names. None, if it does not parse: compiling it will say why.
@@ -71,7 +99,6 @@ fn probe_kinds(script: &Source, settings: &Settings) -> Vec<Option<ProbeKind>> {
 
 pub struct Loaded {
     pub engine: Box<dyn Engine>,
-    pub dotnet: Names,
     /// For a recording: nanoseconds since 1970 at which its clock read zero.
     pub clock_origin: Option<u64>,
 }
@@ -82,12 +109,11 @@ pub fn load(
     sources: &Sources,
     settings: &Settings,
     target: &Target,
-    origin: Option<Origin>,
+    dotnet: &mut Dotnet,
     sink: &dyn Sink,
 ) -> Result<Option<Loaded>> {
     let loaded = |engine: Box<dyn Engine>| Loaded {
         engine,
-        dotnet: Names::default(),
         clock_origin: None,
     };
     if let Some(mut threads) = settings.unprivileged.clone() {
@@ -101,6 +127,7 @@ pub fn load(
         return Ok(Some(loaded(Box::new(engine))));
     }
     let runs = matches!(settings.goal, Goal::Trace | Goal::Attach);
+    let origin = dotnet.origin.take();
     let has_dotnet = sonde_user::has_dotnet_probes(program);
     let needs_kernel = sonde_user::needs_kernel(program);
     let can_use_kernel = || !runs || (origin.is_none() && privileges::check().is_ok());
@@ -122,10 +149,9 @@ pub fn load(
     if !runs {
         return Ok(None);
     }
-    let dotnet = Names::default();
     let origin = origin.filter(|it| has_dotnet || matches!(it, Origin::File(_)));
     let origin = origin.unwrap_or(Origin::Running(Vec::new()));
-    let feed = Box::new(DotnetFeed::new(program, origin, dotnet.clone())?);
+    let feed = Box::new(DotnetFeed::new(program, origin, dotnet.names.clone())?);
     let recorded_at = feed.recorded_at();
     Ok(Some(Loaded {
         engine: Box::new(match kernel {
@@ -133,7 +159,6 @@ pub fn load(
             None => UserEngine::new(program, feed),
         }),
         clock_origin: recorded_at.map(|(start, unix_time)| unix_time.saturating_sub(start)),
-        dotnet,
     }))
 }
 

@@ -23,10 +23,10 @@ use sonde_dsl::source::{Source, Sources};
 use sonde_dsl::{Compilation, NamedOption};
 use sonde_report::script::{Output, Printer, Values};
 use sonde_unprivileged::StandIn;
-use sonde_user::dotnet::Origin;
 
 pub use self::child::{Child, find_program};
 pub use self::destination::{open, print, screen, status_after, write_file};
+pub use self::engines::Dotnet;
 use self::session::Session;
 pub use self::session::probes_of;
 pub use self::settings::{Buffering, Goal, PrintEverything, Settings, Sink};
@@ -45,7 +45,7 @@ const ENGINE_FAILED: u8 = 255;
 /// Returns the exit status. Faults of the script and of the engine are reported here, since
 /// they point into the script's text; any other failure is returned.
 pub fn run(script: Source, settings: &Settings, sink: &mut dyn Sink) -> Result<u8> {
-    let (target, origin) = engines::open_target(&script, settings)?;
+    let (target, mut dotnet) = engines::open_target(&script, settings)?;
     let Compilation {
         program, sources, ..
     } = compile(script, settings, &target);
@@ -67,7 +67,7 @@ pub fn run(script: Source, settings: &Settings, sink: &mut dyn Sink) -> Result<u
             return Ok(SCRIPT_FAILED);
         }
     }
-    run_compiled(&program, &sources, settings, target, origin, sink)
+    run_compiled(&program, &sources, settings, target, &mut dotnet, sink)
 }
 
 /// The rest of [`run`], for a program from any front end.
@@ -76,11 +76,11 @@ pub fn run_compiled(
     sources: &Sources,
     settings: &Settings,
     target: Target,
-    origin: Option<Origin>,
+    dotnet: &mut Dotnet,
     sink: &mut dyn Sink,
 ) -> Result<u8> {
     sink.compiled(program)?;
-    execute(program, sources, settings, target, origin, sink).or_else(|error| {
+    execute(program, sources, settings, target, dotnet, sink).or_else(|error| {
         let diagnostic = explain(error.downcast()?, Severity::Error, program);
         settings.log.diagnostic(&diagnostic, sources);
         Ok(ENGINE_FAILED)
@@ -147,13 +147,13 @@ fn execute(
     sources: &Sources,
     settings: &Settings,
     target: Target,
-    origin: Option<Origin>,
+    dotnet: &mut Dotnet,
     sink: &mut dyn Sink,
 ) -> Result<u8> {
     if settings.show_ir {
         print(&program.to_string())?;
     }
-    let loaded = engines::load(program, sources, settings, &target, origin, sink)?;
+    let loaded = engines::load(program, sources, settings, &target, dotnet, sink)?;
     let Some(mut loaded) = loaded else {
         return Ok(0);
     };
@@ -166,7 +166,7 @@ fn execute(
     let log = settings.log;
     settings.processes.on_warning(move |text| log.warning(text));
     let symbols = MachineSymbols::new(settings.processes.clone(), &program.config, directories);
-    let mut names = Directory::new(WithDotnet::new(loaded.dotnet, symbols));
+    let mut names = Directory::new(WithDotnet::new(dotnet.names.clone(), symbols));
     let mut values = Values::new(program, &mut names);
     if let Some(origin) = loaded.clock_origin {
         values.set_clock_origin(std::time::Duration::from_nanos(origin));

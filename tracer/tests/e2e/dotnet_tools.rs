@@ -131,9 +131,7 @@ fn records_events_and_samples(scene: &mut Scene) {
     report("")
         .run()
         .has(&format!("{nap}System.Threading.Thread.Sleep(int32);"));
-    report("-e managed")
-        .run()
-        .lacks("[native or waiting]");
+    report("-e managed").run().lacks("[native or waiting]");
     report("-e Placed")
         .run()
         .matches(r"Program.Emit\(int32\);.* 10000$");

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: sonde beside its peers, in one run. docs/performance.md has the method.
 
+mod dotnet_probes;
 mod events;
 mod folded;
 mod memory;
@@ -113,6 +114,12 @@ const BENCHMARKS: &[Benchmark] = &[
         title: "The packaged tools: start-up, and time added per event",
         peer: "libbpf-tools",
         run: tools::cost,
+    },
+    Benchmark {
+        name: "dotnet-probes",
+        title: "Scripts on a flood of .NET events",
+        peer: "",
+        run: dotnet_probes::flood,
     },
     Benchmark {
         name: "unprivileged",
