@@ -109,7 +109,7 @@ pub(crate) fn find(name: &str) -> Option<&'static Builtin> {
 /// Whether bpftrace lacks the name, so that a script may have given it to something in C.
 pub(crate) fn is_extension(name: &str) -> bool {
     const EXTENSIONS: &str = "basename commit container container_id descends_from dirname \
-        discard distinct ends_with entry fd_file fd_path glob heatmap latency nspid nsppid nstid \
+        discard distinct ends_with entry fd_file fd_path forked_from glob heatmap latency nspid nsppid nstid \
         pod printa quantiles speculate speculation starts_with stddev task_pid task_tid top";
     EXTENSIONS.split(' ').any(|own| own == name)
 }

@@ -227,7 +227,9 @@ fn formatted_value(c: &mut Checker, call: &Call, style: Style, argument: &Expr) 
             value = Value::data(Type::String(size), data);
         }
     }
-    if style != Style::Text {
+    if style == Style::Fixed && value.ty == Type::Dynamic {
+        return Ok(value);
+    } else if style != Style::Text {
         value = value.numeric();
     }
     c.at(argument.span, |c| {

@@ -3,7 +3,7 @@
 use super::output::send;
 use super::{Builtin, Call};
 use crate::check::{Checker, Chore, Result, Value, leaves};
-use crate::ir::{Action, BinaryOp, Input, MapId, Op, Word};
+use crate::ir::{Action, BinaryOp, MapId, Op, Word};
 use crate::types::Type;
 
 /// Sets the ids that sonde makes apart from the pids and addresses that scripts use as ids.
@@ -75,7 +75,7 @@ fn counter(c: &mut Checker) -> Result<MapId> {
 
 fn by_thread(c: &mut Checker) -> Result<(MapId, Word)> {
     let map = c.hidden_map("speculation.ids", Some(Type::U64), Type::U64)?;
-    Ok((map, c.code.input(Input::Thread)))
+    Ok((map, c.thread_key()))
 }
 
 fn next_id(code: &mut crate::check::Code, map: MapId) -> Word {

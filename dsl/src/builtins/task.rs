@@ -1,7 +1,7 @@
 //! The task in which a probe fired.
 
 use super::{Builtin, Call};
-use crate::check::{Checker, Chore, Result, Value};
+use crate::check::{Checker, Chore, Lineage, Result, Value};
 use crate::host::NameTable;
 use crate::ir::{BinaryOp, CONTAINERS, Data, Input, Op, Shape, Space, Word};
 use crate::probe::ProbeKind;
@@ -143,12 +143,17 @@ pub(super) const BUILTINS: &[Builtin] = &[
             forked during the trace stays a descendant when its parent exits; one that was orphaned
             earlier is none. `--follow` puts this test in front of every probe.
         ",
-        lower: |c, call| {
-            let ancestor = c.number(&call[0], &call.role("pid"))?;
-            let mut arguments = c.lineage(ancestor)?.to_vec();
-            arguments.extend(call.arguments.get(1).cloned());
-            c.call_provided("__descends_from", &arguments)
-        },
+        lower: |c, call| descent(c, call, true),
+    },
+    Builtin {
+        names: &["forked_from"],
+        arity: 1..=2,
+        doc: "
+            bool forked_from(int pid[, struct task_struct *task])
+
+            As `descends_from`, but leaves out the children that `pid` had before the trace, and theirs.
+        ",
+        lower: |c, call| descent(c, call, false),
     },
     Builtin {
         names: &["container"],
@@ -232,6 +237,20 @@ pub(super) const BUILTINS: &[Builtin] = &[
 
 pub(super) fn input(c: &mut Checker, input: Input) -> Result<Value> {
     Ok(Value::word(Type::U64, c.code.input(input)))
+}
+
+fn descent(c: &mut Checker, call: &Call, has_elders: bool) -> Result<Value> {
+    let ancestor = c.number(&call[0], &call.role("pid"))?;
+    // The command that sonde starts has no children yet.
+    let has_elders = has_elders && c.options.child_pid != Some(ancestor);
+    let mut arguments = c
+        .lineage(Lineage {
+            ancestor,
+            has_elders,
+        })?
+        .to_vec();
+    arguments.extend(call.arguments.get(1).cloned());
+    c.call_provided("__descends_from", &arguments)
 }
 
 /// One of the strings that [`CONTAINERS`] has for the current cgroup.

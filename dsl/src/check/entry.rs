@@ -12,7 +12,9 @@ use super::probes::{SplitBy, Unit};
 use super::value::Value;
 use super::{Checker, Result, Stop};
 use crate::ir::{self, BinaryOp, Dest, Function, Input, Leaf, Purpose, Reg, SiteId, Word};
+use crate::ir::{Op, walk};
 use crate::probe::{Pairing, ProbePoint};
+use crate::syntax::ast::{Expr, ExprKind, Operator};
 use crate::types::{Clock, Type};
 
 const NOW: Input = Input::Time(Clock::Boot);
@@ -121,6 +123,16 @@ impl Checker<'_> {
             ..self.unit.clone()
         };
         let own = std::mem::replace(&mut self.unit, unit);
+        let result = self.in_entry_function(lower);
+        self.unit = own;
+        if let Err(Stop::Split) = result {
+            self.unit.split_by = SplitBy::EntrySignature;
+        }
+        result
+    }
+
+    /// Adds what `lower` emits to the entry probe's body.
+    fn in_entry_function<T>(&mut self, lower: impl FnOnce(&mut Self) -> T) -> T {
         let speculation = self.code.speculation.take();
         let (loops, returning) = (
             std::mem::take(&mut self.walk.loops),
@@ -132,11 +144,47 @@ impl Checker<'_> {
         self.code.swap_function(&mut self.entry.function);
         self.entry.foreign_variables = None;
         (self.walk.loops, self.walk.returning) = (loops, returning);
-        (self.unit, self.code.speculation) = (own, speculation);
-        if let Err(Stop::Split) = result {
-            self.unit.split_by = SplitBy::EntrySignature;
-        }
+        self.code.speculation = speculation;
         result
+    }
+
+    /// Tests those conditions of the return probe's predicate that only ask which thread this is,
+    /// so that nothing is saved for the calls of others.
+    fn skip_other_threads(&mut self, predicate: &Expr) {
+        if let ExprKind::Binary(Operator::And, left, right) = &predicate.kind {
+            self.skip_other_threads(left);
+            return self.skip_other_threads(right);
+        }
+        let recoveries = self.walk.recoveries;
+        // It is checked as dead code, so that its errors and events do not count again.
+        let (test, passes) = self.branch(true, |this| {
+            Ok(Value::word(Type::Bool, this.condition(predicate)?))
+        });
+        let mut is_lasting = true;
+        walk(&test, &mut |inst| {
+            use Input::{GlobalPid, GlobalTid, Pid, Tid};
+            is_lasting &= matches!(
+                inst.op,
+                Op::Copy { .. }
+                    | Op::Unary { .. }
+                    | Op::Binary { .. }
+                    | Op::If { .. }
+                    | Op::Input {
+                        input: Pid | Tid | GlobalPid | GlobalTid,
+                        ..
+                    }
+            );
+        });
+        // A part that failed to check is missing from the code.
+        let is_whole = is_lasting && self.walk.recoveries == recoveries;
+        if let Some(passes) = passes
+            .ok()
+            .and_then(|value| value.as_word())
+            .filter(|_| is_whole)
+        {
+            self.code.append(test);
+            self.code.unless(passes, Op::Return(Word::Imm(0)));
+        }
     }
 
     pub(super) fn require_at_hand(&self, variable: usize, name: &str) -> Result<()> {
@@ -203,7 +251,11 @@ impl Checker<'_> {
     }
 
     /// Once the return probe is lowered: puts the start before it, and gives the entry probe.
-    pub(super) fn finish_entry(&mut self, site: SiteId) -> Result<Option<ir::Probe>> {
+    pub(super) fn finish_entry(
+        &mut self,
+        site: SiteId,
+        predicate: Option<&Expr>,
+    ) -> Result<Option<ir::Probe>> {
         let saved = std::mem::take(&mut self.entry.saved);
         if saved.is_empty() {
             return Ok(None);
@@ -211,8 +263,11 @@ impl Checker<'_> {
         let entries = self.entries()?;
         let types = saved.iter().map(|saved| saved.value.ty.clone());
         let call = Call::new(self, entries.clone(), types.collect())?;
+        let asked = std::mem::take(&mut self.entry.function.code);
+        if let Some(predicate) = predicate {
+            self.in_entry_function(|this| this.skip_other_threads(predicate));
+        }
         let body = self.in_entry(|this| {
-            let asked = this.code.swap_block(Vec::new());
             this.skip_unless_followed()?;
             this.code.append(asked);
             let leaves = saved.iter().flat_map(|saved| match &saved.source {

@@ -46,7 +46,7 @@ use crate::syntax::ast::Macro;
 pub use code::{Code, leaves};
 pub use memory::Place;
 pub use type_names::{is_type, storable};
-pub use upkeep::Chore;
+pub use upkeep::{Chore, Lineage};
 pub use value::{Aggregate, Origin, Repr, Value};
 
 /// Walks before giving up on types that keep changing.
@@ -94,6 +94,8 @@ pub struct Checker<'a> {
     variables: variables::Variables,
     unit: probes::Unit,
     entry: entry::Entry,
+    /// The script has `dotnet` probes, whose threads have no name that the kernel shares but their ids.
+    keys_by_tid: bool,
     frames: Vec<macros::Frame>,
     /// The frame whose names are in scope.
     frame: usize,
@@ -116,6 +118,8 @@ struct Walk {
     loops: usize,
     /// Inside a branch that never runs. It gives maps their types, and its errors do not count.
     dead: bool,
+    /// How many statements and conditions have failed, and been passed over.
+    recoveries: usize,
     /// The innermost function that is being called.
     returning: Option<functions::Returning>,
     /// Each with the first text that asked for it.
@@ -159,6 +163,7 @@ impl<'a> Checker<'a> {
             sources,
             library: HashMap::default(),
             entry: Default::default(),
+            keys_by_tid: false,
             defines: HashMap::default(),
             decisions: Default::default(),
             maps: Default::default(),
@@ -285,6 +290,7 @@ impl<'a> Checker<'a> {
             Err(Stop::Pending(_)) => _ = self.walk.pending.get_or_insert(span),
             Err(stop) => return Err(stop),
         }
+        self.walk.recoveries += 1;
         Ok(None)
     }
 

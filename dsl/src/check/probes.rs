@@ -86,6 +86,7 @@ impl Checker<'_> {
                 } else {
                     None
                 };
+                self.keys_by_tid |= point.kind == ProbeKind::Dotnet;
                 // The tracer fires such a probe once for each point.
                 let alone = point.kind.is_fired_by_tracer().then_some(groups.len());
                 let position = *positions
@@ -251,7 +252,7 @@ impl Checker<'_> {
             });
         }
         self.statement(&probe.body)?;
-        let entry = self.finish_entry(site)?;
+        let entry = self.finish_entry(site, probe.predicate.as_ref())?;
         let probe = ir::Probe {
             points: unit.points.to_vec(),
             body: self.code.take_function(),

@@ -21,9 +21,19 @@ impl Checker<'_> {
         }
     }
 
+    /// The key of the current thread's own variables.
+    pub fn thread_key(&mut self) -> Word {
+        let input = if self.keys_by_tid {
+            Input::Tid
+        } else {
+            Input::Thread
+        };
+        self.code.input(input)
+    }
+
     fn thread_entry(&mut self, name: &Name) -> Result<(MapId, Word)> {
         let map = self.thread_map(&format!("self.{}", name.text))?;
-        Ok((map, self.code.input(Input::Thread)))
+        Ok((map, self.thread_key()))
     }
 
     pub(super) fn read_thread_local(&mut self, name: &Name) -> Result<Value> {

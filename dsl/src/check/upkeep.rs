@@ -1,35 +1,50 @@
 //! The probes that the compiler adds to keep its own maps up to date.
 
+use std::rc::Rc;
+
 use super::pairing::Records;
 use super::probes::Unit;
 use super::{Checker, Result, leaves};
 use crate::ir::{self, Action, CONTAINERS, Input, MapId, Op, Purpose, Word};
 use crate::probe::ProbeKind;
-use crate::syntax::ast::ExprKind;
+use crate::syntax::ast::{Expr, ExprKind};
 use crate::types::{Int, Type};
 
 /// Fires once no probe can see the task again, and before its memory can become another's.
 const THREAD_IS_GONE: &str = "rawtracepoint:sched_process_free";
+const THREAD_EXITS: &str = "rawtracepoint:sched_process_exit";
 const FORK: &str = "rawtracepoint:sched_process_fork";
 const CGROUP_IS_MADE: &str = "rawtracepoint:cgroup_mkdir";
 const CGROUP_IS_GONE: &str = "rawtracepoint:cgroup_rmdir";
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Chore {
-    /// Delete a dead thread from this map.
+    /// Delete a dead thread from this map, which is by [`Checker::thread_key`].
     Forget(MapId),
+    /// The same for a map by the task's address.
+    ForgetTask(MapId),
     ForgetCalls(Records),
     /// Discard the speculation that this map has for a dead thread.
     Abandon(MapId),
-    /// Tell each new thread whether it descends from this process.
-    Inherit(u32),
+    /// Tell each new thread whether it is in the lineage.
+    Inherit(Lineage),
     WatchCgroups,
 }
 
+/// A process and its descendants.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Lineage {
+    pub ancestor: u32,
+    /// Those that are older than the trace count too.
+    pub has_elders: bool,
+}
+
 impl Chore {
-    fn events(&self) -> &[&str] {
+    fn events(&self, keys_by_tid: bool) -> &[&str] {
         match self {
-            Self::Forget(_) | Self::ForgetCalls(_) | Self::Abandon(_) => &[THREAD_IS_GONE],
+            Self::Forget(_) | Self::Abandon(_) if keys_by_tid => &[THREAD_EXITS],
+            Self::Forget(_) | Self::Abandon(_) => &[THREAD_IS_GONE],
+            Self::ForgetTask(_) | Self::ForgetCalls(_) => &[THREAD_IS_GONE],
             Self::Inherit(_) => &[FORK],
             Self::WatchCgroups => &[CGROUP_IS_MADE, CGROUP_IS_GONE],
         }
@@ -59,14 +74,17 @@ impl Checker<'_> {
         }
     }
 
-    /// The hidden map of which threads descend from `ancestor`, and `ancestor`, as arguments.
-    pub fn lineage(&mut self, ancestor: u32) -> Result<[std::rc::Rc<crate::syntax::ast::Expr>; 2]> {
-        let name = format!("descendants.{ancestor}");
+    /// The hidden map of which threads are in a lineage, and its fields, as arguments.
+    pub fn lineage(&mut self, lineage: Lineage) -> Result<[Rc<Expr>; 3]> {
+        let name = format!("descendants.{}.{}", lineage.ancestor, lineage.has_elders);
         let map = self.hidden_map(&name, Some(Type::U64), Type::Bool)?;
-        self.require(Chore::Inherit(ancestor));
-        self.require(Chore::Forget(map));
-        let ancestor = self.argument(ExprKind::Integer(ancestor.into()));
-        Ok([self.hidden_argument(&name), ancestor])
+        self.require(Chore::Inherit(lineage));
+        self.require(Chore::ForgetTask(map));
+        Ok([
+            self.hidden_argument(&name),
+            self.argument(ExprKind::Integer(lineage.ancestor.into())),
+            self.argument(ExprKind::Bool(lineage.has_elders)),
+        ])
     }
 
     /// Leaves the probe in a thread that `--follow` does not cover.
@@ -87,10 +105,16 @@ impl Checker<'_> {
 
     pub(super) fn upkeep_probes(&mut self) -> Result<Vec<ir::Probe>> {
         let mut probes = Vec::new();
-        let events = [FORK, THREAD_IS_GONE, CGROUP_IS_MADE, CGROUP_IS_GONE];
+        let events = [
+            FORK,
+            THREAD_EXITS,
+            THREAD_IS_GONE,
+            CGROUP_IS_MADE,
+            CGROUP_IS_GONE,
+        ];
         for (index, event) in events.into_iter().enumerate() {
             let mut chores = self.walk.chores.clone();
-            chores.retain(|(chore, _)| chore.events().contains(&event));
+            chores.retain(|(chore, _)| chore.events(self.keys_by_tid).contains(&event));
             let Some(&(_, span)) = chores.first() else {
                 continue;
             };
@@ -123,13 +147,16 @@ impl Checker<'_> {
 
     fn chore(&mut self, chore: &Chore, event: &str) -> Result<()> {
         let (offset, int) = (0, Int::U64);
-        let thread = self.code.input(Input::Context { offset, int });
+        let thread = match event {
+            THREAD_EXITS => self.thread_key(),
+            _ => self.code.input(Input::Context { offset, int }),
+        };
         match *chore {
-            Chore::Forget(map) => self.code.delete(map, &[thread]),
+            Chore::Forget(map) | Chore::ForgetTask(map) => self.code.delete(map, &[thread]),
             Chore::ForgetCalls(ref records) => records.forget(&mut self.code, thread),
             Chore::Abandon(map) => self.code.settle_speculation(map, thread, Action::Discard),
-            Chore::Inherit(ancestor) => {
-                let arguments = self.lineage(ancestor)?;
+            Chore::Inherit(lineage) => {
+                let arguments = self.lineage(lineage)?;
                 self.call_provided("__inherit", &arguments)?;
             }
             Chore::WatchCgroups if event == CGROUP_IS_MADE => {

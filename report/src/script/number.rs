@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use sonde_dsl::ir::FieldPart;
 use sonde_dsl::record::Record;
 use sonde_dsl::types::{Arithmetic, Type};
 
@@ -15,12 +16,18 @@ pub enum Number {
 }
 
 impl Number {
-    /// Reads an integer or a [`Type::Formula`].
+    /// Reads an integer, an event's field or a [`Type::Formula`].
     pub fn read(ty: &Type, record: &mut Record) -> Self {
         match ty {
             Type::Formula(arithmetic, sides) => {
                 let left = Self::read(&sides[0], record);
                 left.apply(*arithmetic, Self::read(&sides[1], record))
+            }
+            Type::Dynamic => {
+                let [nearest, excess, _kind] = [(); 3].map(|()| record.word() as i64);
+                record.bytes();
+                let fraction = Self::quotient(excess.into(), 1 << FieldPart::EXCESS_BITS);
+                Self::Whole(nearest.into()).apply(Arithmetic::Add, fraction)
             }
             _ => {
                 let word = record.word();

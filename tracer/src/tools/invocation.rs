@@ -73,7 +73,8 @@ impl Invocation {
 
     /// How many probes are of the first one's type.
     pub fn points(program: &Program) -> usize {
-        let points = program.probes.iter().flat_map(|probe| &probe.points);
+        let own = program.probes.iter().filter(|probe| !probe.is_implicit());
+        let points = own.flat_map(|probe| &probe.points);
         let mut kinds = points.map(|point| point.kind);
         let first = kinds.next();
         1 + kinds.filter(|&kind| Some(kind) == first).count()
@@ -131,14 +132,7 @@ impl Invocation {
         let mut text = self.tool.text.to_owned();
         if let Some(template) = self.entries("probe").next() {
             let probe = self.probe(template)?;
-            if let Some(pattern) = self.flags.pattern.and_then(|name| self.flags.text(name))
-                && text.contains("\n$2")
-            {
-                let place = pattern
-                    .rsplit_once(':')
-                    .map_or("*".into(), |(place, _)| format!("{place}:*"));
-                let (place, _) = pattern::split(&place)?;
-                text = text.replace("{place}", &place.replace('"', "\\\""));
+            if text.contains("\n$2") {
                 text = text.replace("\n$2", &format!("\n{}", pattern::returns(&probe)?));
             }
             text = text.replace("\n$1", &format!("\n{probe}"));
@@ -151,13 +145,7 @@ impl Invocation {
         let libraries = match means {
             Means::Kernel => {
                 text += &self.target.macros();
-                let children = self.target.follows_children.then_some("children");
-                Vec::from_iter(
-                    ["tasks"]
-                        .into_iter()
-                        .chain(children)
-                        .chain(self.entries("use")),
-                )
+                Vec::from_iter(["tasks"].into_iter().chain(self.entries("use")))
             }
             Means::EventPipe(_) if self.tool.is_for_dotnet() => self.entries("use").collect(),
             Means::EventPipe(_) => {

@@ -15,8 +15,6 @@ const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 pub struct Target {
     /// For a person: `PID 185`.
     pub name: String,
-    /// The target's descendants are traced too.
-    pub follows_children: bool,
     /// What must hold of the current thread, and of the thread `task`.
     tests: Vec<[String; 2]>,
 }
@@ -25,7 +23,6 @@ impl Target {
     pub fn new(flags: &Flags) -> Result<Self> {
         let mut target = Self {
             name: "all threads".into(),
-            follows_children: flags.command.is_some(),
             tests: Vec::new(),
         };
         for (flag, name, is_wanted) in [
@@ -42,9 +39,10 @@ impl Target {
         if let (true, Some([current, any])) =
             (flags.is_set("follow-forks"), target.tests.last_mut())
         {
-            *current += " || has_key(@followed, pid(init))";
-            *any += " || has_key(@followed, (uint32)task->tgid)";
-            target.follows_children = true;
+            for pid in flags.ids("pid") {
+                *current += &format!(" || forked_from({pid})");
+                *any += &format!(" || forked_from({pid}, task)");
+            }
         }
         if let Some(path) = flags.text("cgroup") {
             let id = cgroup_directory(path)?.metadata()?.ino();
@@ -55,10 +53,8 @@ impl Target {
             target.name = words[0].to_string_lossy().into();
             // Until it calls exec, the command's process is still sonde.
             target.tests.push([
-                "(pid == cpid && has_called_exec(curtask)) || has_key(@followed, pid(init))".into(),
-                "(task_pid(task) == cpid && has_called_exec(task)) || \
-                 has_key(@followed, (uint32)task->tgid)"
-                    .into(),
+                "pid == cpid ? has_called_exec(curtask) : forked_from(cpid)".into(),
+                "task_pid(task) == cpid ? has_called_exec(task) : forked_from(cpid, task)".into(),
             ]);
         }
         Ok(target)
@@ -104,16 +100,10 @@ impl Target {
             [only] => only[which].clone(),
             all => Vec::from_iter(all.iter().map(|t| format!("({})", t[which]))).join(" && "),
         });
-        // A parameter with no @ is not looked at unless it is used, so the map need not exist.
-        let map = if any.contains("@followed") {
-            "@followed"
-        } else {
-            "followed"
-        };
         format!(
             "// What is traced: the current thread, or the thread `task`.\n\
-             macro is_target({map}) {{ {current} }}\n\
-             macro is_target_task({map}, task) {{ {any} }}\n\
+             macro is_target() {{ {current} }}\n\
+             macro is_target_task(task) {{ {any} }}\n\
              macro has_target() {{ {} }}\n",
             !self.tests.is_empty()
         )

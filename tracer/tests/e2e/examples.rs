@@ -219,3 +219,49 @@ fn sleeps() {
 fn syscall_time() {
     run_script("syscall-time.bt").matches(r"^@ns\[recvfrom\]: \{ \.count = 300, ");
 }
+
+#[test]
+fn file_reads() {
+    run_script("file-reads.bt")
+        .matches(r"^device +zero +50 +100\.0 +0\.0 +1 +\d+\.\d +\d+\.\d$")
+        .matches(r"^library +libc\.so\.6 ");
+}
+
+#[test]
+fn syscall_top() {
+    run_script("syscall-top.bt")
+        .matches(r"^COMM +SYSCALL +NS\.COUNT +NS\.P50 +NS\.P99 +NS\.MAX$")
+        .matches(r"^chores +recvfrom +\d+ ")
+        .matches(r"^\[\d+K, \d+K\) +\| *[░▒▓█]");
+}
+
+#[test]
+fn slow_requests() {
+    let path = repository("examples").join("slow-requests.bt");
+    let out = sonde([path.display()])
+        .child(workload("twists").arg("requests"))
+        .args(["handle", "--", "--ms=1000000"])
+        .run();
+    out.matches(r"^handle\(17\) = -1 in \d+\.\d{3} ms$");
+    assert_eq!(out.stdout.matches("handle(").count(), 4, "{out}");
+    assert_eq!(out.stdout.matches(" ms  write = ").count(), 12, "{out}");
+}
+
+#[test]
+fn programs_of_a_command() {
+    let out = through_shell(&one_liner(
+        "Every program that a command runs, with its arguments",
+    ))
+    .run();
+    assert_eq!(out.value("@[ls /]"), 1);
+    assert_eq!(out.value("@[id -u]"), 1);
+}
+
+#[test]
+fn opens_by_container() {
+    run_on(
+        "Opens by pod and container, with the pid that the container sees",
+        workload("chores"),
+    )
+    .matches(r"^@\[.*, .*, \d+, chores\]: \d+$");
+}

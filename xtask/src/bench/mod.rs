@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: sonde beside its peers, in one run. docs/performance.md has the method.
 
+mod aggregations;
 mod dotnet_probes;
 mod events;
 mod folded;
@@ -60,6 +61,12 @@ const BENCHMARKS: &[Benchmark] = &[
         title: "Time added per event",
         peer: "bpftrace",
         run: events::cost,
+    },
+    Benchmark {
+        name: "aggregations",
+        title: "Time added per event by the other aggregations",
+        peer: "bpftrace's `hist`",
+        run: aggregations::cost,
     },
     Benchmark {
         name: "printf",

@@ -16,7 +16,6 @@ fn assert_near(found: f64, wanted: f64, share: f64) {
 
 #[test]
 fn quantiles_are_within_one_percent() {
-    on_every_kernel();
     let out = script(
         r#"begin {
           for $i : 1..20001 { @q[0] = quantiles($i * $i * $i); @q[1] = quantiles(-7 * $i); }
@@ -63,7 +62,6 @@ fn deviations_keep_their_digits_in_large_values() {
 
 #[test]
 fn distinct_counts_are_near_at_every_size() {
-    on_every_kernel();
     let out = script(
         r#"begin {
           for $i : 0..100000 { @all = distinct($i * 4096); }

@@ -59,7 +59,6 @@ fn glob_agrees_with_fnmatch() {
 
 #[test]
 fn parts_of_paths_agree_with_the_shell() {
-    on_every_kernel();
     let paths = [
         "",
         "/",

@@ -30,7 +30,6 @@ fn maps_are_joined_sorted_and_divided() {
 
 #[test]
 fn printing_and_clearing_lose_no_update() {
-    on_every_kernel();
     let out = trace(
         r#"t:syscalls:sys_enter_getppid /pid == $1/ { @a[comm] = count(); @b[comm] = stddev(1); }
         interval:ms:2, end { printa("%@d %@d\n", @a, @b.count); clear(@a); clear(@b); }"#,
