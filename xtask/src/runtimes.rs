@@ -21,7 +21,7 @@ pub struct Runtime {
     /// They come before a program's file.
     flags: &'static [&'static str],
     /// Every run of the tests uses it.
-    is_usual: bool,
+    pub is_usual: bool,
 }
 
 const fn conda(name: &'static str, packages: &'static str, program: &'static str) -> Runtime {
@@ -57,7 +57,7 @@ pub const RUNTIMES: &[Runtime] = &[
     conda("python-3.15", "python=3.15", "bin/python"),
     conda("ruby-3.1", "ruby=3.1", "bin/ruby"),
     debian("ruby-3.1-debian", "bin/ruby").usual(),
-    debian("ruby-3.1-debian-yjit", "bin/ruby").flags(YJIT),
+    conda("ruby-3.1-yjit", "ruby=3.1", "bin/ruby").flags(YJIT),
     conda("ruby-3.2", "ruby=3.2", "bin/ruby"),
     conda("ruby-3.3", "ruby=3.3", "bin/ruby"),
     conda("ruby-3.3-yjit", "ruby=3.3", "bin/ruby").flags(YJIT),
@@ -108,6 +108,11 @@ impl Runtime {
 
     pub fn language(self) -> &'static str {
         self.name.split('-').next().unwrap_or_default()
+    }
+
+    /// Whether it turns functions into machine code as it runs.
+    pub fn compiles(self) -> bool {
+        self.flags == YJIT || !["python", "ruby", "php"].contains(&self.language())
     }
 
     pub fn is_from_conda(self) -> bool {

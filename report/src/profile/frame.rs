@@ -85,6 +85,8 @@ impl Kind {
             Kind::Kernel
         } else if file.starts_with("perf-") && file.ends_with(".map") {
             Kind::Jit
+        } else if is_placed(name) {
+            Kind::Jit
         } else if name.starts_with(['[', '-']) {
             Kind::Label
         } else if name.starts_with('<') || RUST_SIGNS.iter().any(|sign| name.contains(sign)) {
@@ -102,6 +104,12 @@ impl Kind {
             }
         }
     }
+}
+
+/// Whether a name ends as a runtime's frames do: ` (file:line)`.
+fn is_placed(name: &str) -> bool {
+    let parts = name.strip_suffix(')').and_then(|it| it.rsplit_once(':'));
+    parts.is_some_and(|(start, line)| start.contains(" (") && line.parse::<u32>().is_ok())
 }
 
 /// A colour of the family that depends only on the name, so it is the same in every graph.
@@ -192,6 +200,7 @@ mod tests {
             ("<T as core::fmt::Debug>::fmt", "", Kind::Rust),
             ("net/http.(*conn).serve", "", Kind::Go),
             ("schedule", "[kernel.kallsyms]", Kind::Kernel),
+            ("Shop.price (/srv/shop.py:12)", "", Kind::Jit),
             ("Ljava/lang/String;::hashCode", "/tmp/perf-7.map", Kind::Jit),
             ("[unknown]", "", Kind::Label),
         ] {

@@ -99,6 +99,13 @@ impl Processes {
         }
     }
 
+    /// `name` has the runtime and its version.
+    pub fn warn_of_version(&self, name: &str) {
+        self.warn(&format!(
+            "{name} is not a version that sonde knows, so its stacks have only native frames"
+        ));
+    }
+
     /// Starts to record every fork, exec and mapping. When one of the descriptors is readable,
     /// call [`Self::catch_up`]. `all` says that any process
     /// may be asked about, and not mainly those given to [`Self::follow`].

@@ -175,9 +175,7 @@ fn open(processes: &Processes, space: SpaceId, kind: &Kind) -> Option<Process> {
         }),
         Err(Refusal::NotRunning) => None,
         Err(Refusal::Unknown(name)) => {
-            processes.warn(&format!(
-                "{name} is not a version that sonde knows, so its stacks have only native frames"
-            ));
+            processes.warn_of_version(&name);
             None
         }
     }

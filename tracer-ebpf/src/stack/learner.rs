@@ -67,7 +67,9 @@ impl Learner {
         for pid in self.processes.catch_up() {
             self.patterns.invalidate(pid);
         }
-        self.walks.follow_processes();
+        for pid in self.walks.follow_processes() {
+            self.patterns.invalidate(pid);
+        }
     }
 
     /// `rest` is the record after its first word.

@@ -44,6 +44,12 @@ pub struct Walks {
     instances: HashMap<u64, (Instance, u64)>,
     /// Sampled spaces whose interpreter has been found.
     examined: HashSet<SpaceId>,
+    /// By pid: its newest token.
+    tokens: HashMap<u32, u64>,
+    /// Tokens that another had replaced when we last tidied.
+    replaced: Vec<u64>,
+    /// Processes that need a new token, so that their functions are described afresh.
+    full: Vec<u32>,
     tidied_at: Instant,
 }
 
@@ -55,22 +61,37 @@ impl Walks {
             walks: HashMap::default(),
             instances: HashMap::default(),
             examined: HashSet::default(),
+            tokens: HashMap::default(),
+            replaced: Vec::new(),
+            full: Vec::new(),
             tidied_at: Instant::now(),
         }
     }
 
-    /// Prepares for the interpreters that have been loaded since the last call.
-    pub fn follow_processes(&mut self) {
+    /// Prepares for the interpreters that have been loaded since the last call. Returns the processes
+    /// whose tokens are to change.
+    pub fn follow_processes(&mut self) -> Vec<u32> {
         for space in self.processes.take_loaded() {
             if let Some(Ok(instance)) = Instance::find(&self.processes, space) {
                 self.walkers.add(&instance);
             }
         }
         if self.tidied_at.elapsed() > TIDY_EVERY {
-            self.tidied_at = Instant::now();
-            (self.instances).retain(|_, (instance, _)| self.processes.is_recent(instance.space));
-            (self.examined).retain(|&space| self.processes.is_recent(space));
+            self.tidy();
         }
+        std::mem::take(&mut self.full)
+    }
+
+    fn tidy(&mut self) {
+        self.tidied_at = Instant::now();
+        let is_latest = |token: &u64| self.tokens.get(&(*token as u32)) == Some(token);
+        for token in self.replaced.drain(..).filter(|token| !is_latest(token)) {
+            self.instances.remove(&token);
+        }
+        (self.instances).retain(|_, (instance, _)| self.processes.is_recent(instance.space));
+        (self.replaced).extend(self.instances.keys().filter(|token| !is_latest(token)));
+        (self.tokens).retain(|_, token| self.instances.contains_key(token));
+        (self.examined).retain(|&space| self.processes.is_recent(space));
     }
 
     /// Call this when a space's stack has been unwound, which may have passed through a library
@@ -81,7 +102,7 @@ impl Walks {
         }
         match Instance::find(&self.processes, space) {
             Some(Ok(instance)) => self.walkers.add(&instance),
-            Some(Err(message)) => self.processes.warn(&message),
+            Some(Err(name)) => self.processes.warn_of_version(&name),
             None => return,
         }
         self.examined.insert(space);
@@ -119,9 +140,13 @@ impl Walks {
             kind @ (kind::DESCRIBED | kind::HALF_DESCRIBED) => {
                 let parts = std::mem::take(&mut walk.parts);
                 let (instance, _) = self.instances.get_mut(&walk.token?)?;
+                let was_full = instance.is_full();
                 match kind {
                     kind::DESCRIBED => instance.define(first, parts),
                     _ => instance.define_from_process(first, second, &parts),
+                }
+                if instance.is_full() && !was_full {
+                    self.full.push(instance.space.pid());
                 }
             }
             _ => {
@@ -145,6 +170,7 @@ impl Walks {
                 let space = self.processes.space_at(token as u32, time);
                 let instance = Instance::find(&self.processes, space)?.ok()?;
                 let own = self.walkers.entry(&instance)?;
+                self.tokens.insert(token as u32, token);
                 vacant.insert((instance, own))
             }
         };

@@ -4,6 +4,7 @@ mod aggregations;
 mod dotnet_probes;
 mod events;
 mod folded;
+mod languages;
 mod memory;
 mod namesakes;
 mod nettrace;
@@ -85,6 +86,18 @@ const BENCHMARKS: &[Benchmark] = &[
         title: "Slowdown of the target at 99 Hz",
         peer: "",
         run: profile::slowdown,
+    },
+    Benchmark {
+        name: "languages",
+        title: "Profiles of language runtimes",
+        peer: "",
+        run: languages::accuracy,
+    },
+    Benchmark {
+        name: "interpreters",
+        title: "Profiling Python and Ruby at 100 Hz",
+        peer: "peer",
+        run: languages::cost,
     },
     Benchmark {
         name: "switches",

@@ -129,6 +129,13 @@ impl Process {
         Ok(seconds)
     }
 
+    /// Waits for a successful exit, and returns what the process used without its children.
+    pub fn cpu_seconds_at_exit(mut self) -> Result<f64> {
+        self.wait_until(|| self.has_exited())?;
+        let seconds = self.cpu_seconds()?;
+        self.finish().map(|_| seconds)
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }

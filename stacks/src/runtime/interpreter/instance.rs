@@ -1,6 +1,7 @@
 //! An interpreter in one process: the functions that are known so far, and stacks made of them.
 
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -24,10 +25,12 @@ pub struct Instance {
     functions: HashMap<u64, Function>,
     /// By stamp and position. `None` for a frame that is not shown.
     frames: HashMap<(u64, u64), Option<Location>>,
+    /// Roughly, of those two.
+    bytes: usize,
 }
 
 impl Instance {
-    /// The interpreter in a space. An error is the message for a version that is not known.
+    /// The interpreter in a space. An error is the name of a version that is not known.
     pub fn find(processes: &Processes, space: SpaceId) -> Option<Result<Self, Arc<str>>> {
         let host = processes
             .tracker()
@@ -42,6 +45,7 @@ impl Instance {
             build,
             functions: HashMap::default(),
             frames: HashMap::default(),
+            bytes: 0,
         }))
     }
 
@@ -62,7 +66,15 @@ impl Instance {
         self.functions.contains_key(&stamp)
     }
 
+    /// Whether it is time to start again. A program can make new functions without end.
+    pub fn is_full(&self) -> bool {
+        const MOST_BYTES: usize = 32 << 20;
+        self.bytes > MOST_BYTES
+    }
+
     pub fn define(&mut self, stamp: u64, description: Vec<Part>) {
+        const OVERHEAD: usize = 256;
+        self.bytes += OVERHEAD + description.iter().map(|it| it.bytes.len()).sum::<usize>();
         if let Entry::Vacant(entry) = self.functions.entry(stamp)
             && let Some(function) = self.build.interpreter.function(description)
         {
@@ -117,21 +129,21 @@ impl Instance {
     fn role(&self, location: Location) -> Role {
         let evaluator = self.build.evaluator(&self.host.module);
         let address = location.instruction().wrapping_sub(self.host.bias);
-        let is_generated = || {
-            let code = self
-                .processes
-                .tracker()
-                .code(self.space, location.instruction());
-            code.is_some_and(|code| code.file.is_none())
-        };
-        if evaluator.entry.iter().any(|code| code.contains(&address)) {
-            Role::Entry
-        } else if evaluator.core.iter().any(|code| code.contains(&address))
-            || (evaluator.compiles && is_generated())
-        {
-            Role::Core
-        } else {
-            Role::Other
+        let is_in = |code: &[Range<u64>]| code.iter().any(|code| code.contains(&address));
+        if is_in(&evaluator.entry) {
+            return Role::Entry;
+        } else if is_in(&evaluator.core) {
+            return Role::Core;
+        } else if !self.host.module.code_at(address).is_empty() {
+            return Role::Other;
+        }
+        let code = (self.processes.tracker()).code(self.space, location.instruction());
+        match code.map(|code| code.file) {
+            Some(None) if evaluator.compiles => Role::Core,
+            Some(Some(file)) if evaluator.switcher.is_some_and(|it| file.name.contains(it)) => {
+                Role::Switch
+            }
+            _ => Role::Other,
         }
     }
 

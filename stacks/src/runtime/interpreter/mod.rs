@@ -10,6 +10,8 @@ mod machine;
 pub(super) mod machine_code;
 pub mod program;
 mod stopped;
+#[cfg(test)]
+mod tests;
 pub(super) mod thread_local;
 mod weave;
 
@@ -63,6 +65,9 @@ pub(super) struct Evaluator {
     pub core: Vec<Range<u64>>,
     /// Generated code runs them too.
     pub compiles: bool,
+    /// Part of the name of a library of coroutines. Each starts on top of the native frames of
+    /// another, whose interpreted frames are not its own.
+    pub switcher: Option<&'static str>,
 }
 
 /// An interpreter that was found in a file.
@@ -79,7 +84,7 @@ impl std::fmt::Debug for Build {
     }
 }
 
-/// An error is the message for a build that is not known.
+/// An error is the name of a build that is not known.
 pub type Recognised = Result<Arc<Build>, Arc<str>>;
 
 impl Build {
@@ -98,10 +103,7 @@ impl Build {
                 interpreter,
                 evaluator: OnceLock::new(),
             })),
-            Err(what) => Err(format!(
-                "{what} is not a version that sonde knows, so its stacks have only native frames"
-            )
-            .into()),
+            Err(name) => Err(name.into()),
         })
     }
 

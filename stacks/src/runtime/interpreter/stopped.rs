@@ -35,12 +35,16 @@ impl Interpreters {
             self.found.clear();
         }
         match self.found.entry(space.pid()) {
-            Entry::Occupied(entry) if entry.get().instance.space == space => Some(entry.into_mut()),
+            Entry::Occupied(entry)
+                if entry.get().instance.space == space && !entry.get().instance.is_full() =>
+            {
+                Some(entry.into_mut())
+            }
             entry => {
                 let instance = Instance::find(processes, space)?;
                 let found = Found {
                     instance: instance
-                        .inspect_err(|message| processes.warn(message))
+                        .inspect_err(|name| processes.warn_of_version(name))
                         .ok()?,
                     memos: HashMap::default(),
                 };

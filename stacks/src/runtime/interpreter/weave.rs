@@ -12,6 +12,7 @@ pub enum Role {
     /// See [`super::Evaluator`].
     Entry,
     Core,
+    Switch,
     Other,
 }
 
@@ -24,7 +25,8 @@ pub fn weave(
 ) {
     while groups.pop_if(|group| group.is_empty()).is_some() {}
     let is_limited = Some(trace.locations.len()) == limit;
-    let entries = roles.iter().filter(|&&role| role == Role::Entry).count();
+    let own = roles.iter().take_while(|&&role| role != Role::Switch);
+    let entries = own.filter(|&&role| role == Role::Entry).count();
     if trace.end == End::Whole && !is_limited && entries == groups.len() + 1 {
         // The innermost has not begun its function yet, or has finished it.
         groups.insert(0, Vec::new());
@@ -33,7 +35,7 @@ pub fn weave(
     let mut group = groups.next().unwrap_or_default();
     let (mut woven, mut last_placed) = (Vec::new(), None);
     for (&location, &role) in trace.locations.iter().zip(roles) {
-        if role == Role::Other || group.is_empty() {
+        if matches!(role, Role::Switch | Role::Other) || group.is_empty() {
             woven.push(location);
         } else {
             woven.append(&mut group);
@@ -58,12 +60,13 @@ pub fn weave(
 mod tests {
     use super::*;
 
-    /// A letter is a frame. `E` is an entry and `C` a core; `|` is a boundary.
+    /// A letter is a frame. `E` is an entry, `C` a core and `S` a switch; `|` is a boundary.
     fn woven(native: &str, end: End, interpreted: &str, limit: Option<usize>) -> String {
         let locations = |text: &str| Vec::from_iter(text.bytes().map(|it| Location::at(it.into())));
         let roles = Vec::from_iter(native.chars().map(|letter| match letter {
             'E' => Role::Entry,
             'C' => Role::Core,
+            'S' => Role::Switch,
             _ => Role::Other,
         }));
         let mut trace = Trace {
@@ -86,6 +89,7 @@ mod tests {
         assert_eq!(woven("aCEbCEc", End::Whole, "12|3|", None), "a12Eb3Ec");
         assert_eq!(woven("aEbEc", End::Whole, "12|", None), "aEb12c");
         assert_eq!(woven("aEbEc", End::Whole, "|12||", None), "aEb12c");
+        assert_eq!(woven("aESEc", End::Whole, "12|", None), "a12SEc");
     }
 
     #[test]

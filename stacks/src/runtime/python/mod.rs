@@ -129,6 +129,7 @@ impl Interpreter for Python {
             entry: function
                 .map(|it| with_cold_part(module, it))
                 .unwrap_or_default(),
+            switcher: Some("/_greenlet."),
             ..Evaluator::default()
         }
     }

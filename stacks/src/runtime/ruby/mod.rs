@@ -86,6 +86,7 @@ impl Interpreter for Ruby {
                 .map(|it| with_cold_part(module, it))
                 .unwrap_or_default(),
             compiles: true,
+            switcher: None,
         }
     }
 }

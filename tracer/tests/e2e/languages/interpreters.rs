@@ -23,7 +23,9 @@ fn compare_tracebacks(name: &str, command: Cmd) -> BTreeMap<String, Vec<String>>
     own.sort_by_key(|(label, _)| *label);
     traced.sort_by_key(|(label, _)| *label);
     for ((label, expected), (_, frames)) in own.iter().zip(&traced) {
-        let placed = frames.iter().copied().filter(|frame| frame.contains('@'));
+        // Ruby's backtraces pass off the methods that it has built in as C.
+        let is_placed = |frame: &&str| frame.contains('@') && !frame.contains("@<internal:");
+        let placed = frames.iter().copied().filter(is_placed);
         assert_eq!(
             Vec::from_iter(placed),
             *expected,
@@ -65,7 +67,9 @@ fn assert_interleaved(name: &str, stacks: &BTreeMap<String, Vec<String>>, evalua
 fn check_tracebacks(language: &str, evaluator: &str) {
     for runtime in Runtime::chosen(language) {
         let stacks = compare_tracebacks(runtime.name, run_on(runtime, "tracebacks"));
-        assert_interleaved(runtime.name, &stacks, evaluator);
+        // Generated code that the evaluator called is replaced instead.
+        let replaced = if runtime.compiles() { "0x" } else { evaluator };
+        assert_interleaved(runtime.name, &stacks, replaced);
     }
 }
 
@@ -86,10 +90,9 @@ fn php_frames_are_those_of_its_backtraces() {
 
 #[test]
 fn python_in_a_shared_library() {
-    for runtime in Runtime::chosen("python")
-        .into_iter()
-        .filter(|it| it.is_from_conda())
-    {
+    // conda-forge builds 3.15 without one.
+    let has_library = |it: &Runtime| it.is_from_conda() && it.name != "python-3.15";
+    for runtime in Runtime::chosen("python").into_iter().filter(has_library) {
         let prefix = runtime.prefix().unwrap();
         let library = format!(
             "lib/libpython{}.so",
