@@ -10,7 +10,7 @@ pub enum Error {
     #[error("cannot {action}: {}", reason(error))]
     Io { action: String, error: io::Error },
     /// A source that does not block has nothing more for now.
-    #[error("the runtime sent nothing in time")]
+    #[error("the runtime did not finish sending in time")]
     WouldBlock,
     #[error("there is no process {0}")]
     NoProcess(u32),

@@ -4,11 +4,11 @@
 //! end of a session. Only the rundown has the precompiled ones.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::io::Read;
 
 use foldhash::HashMap;
 
-use crate::ipc::{Provider, RUNDOWN_PROVIDER, RUNTIME_PROVIDER, Runtime, Session, SessionConfig};
+use crate::ipc::{Provider, RUNDOWN_PROVIDER, RUNTIME_PROVIDER, Runtime, SessionConfig};
 use crate::nettrace::{Cursor, Event, Reader};
 use crate::{Error, Result};
 
@@ -20,7 +20,6 @@ const LOADER: u64 = 0x8;
 const JIT: u64 = 0x10;
 const PRECOMPILED: u64 = 0x20;
 const AT_END: u64 = 0x100;
-const SILENCE: Duration = Duration::from_secs(30);
 
 /// One body of code. A method that is compiled again has several.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -97,15 +96,13 @@ impl Methods {
     }
 
     /// A session that has been asked to end at once, and so lists what the process has now.
-    pub(crate) fn rundown(runtime: &Runtime) -> Result<Session> {
+    pub(crate) fn rundown(runtime: &Runtime) -> Result<impl Read> {
         let session = runtime.start(&SessionConfig {
             rundown: Self::RUNDOWN,
             // A session must name a provider, but it need not exist.
             ..SessionConfig::new(vec![Provider::new("Sonde-Rundown", 0, 1)])
         })?;
-        session.set_read_timeout(SILENCE)?;
-        session.stopper().stop()?;
-        Ok(session)
+        session.finish()
     }
 
     /// Learns every method that a process has now.

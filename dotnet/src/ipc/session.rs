@@ -134,6 +134,14 @@ impl Session {
         self.stopper.clone()
     }
 
+    /// Stops the session, and gives the rest of it. Reading that fails once it has taken twice
+    /// the time that the runtime has to answer, however much the runtime goes on sending.
+    pub fn finish(self) -> Result<impl Read> {
+        self.stopper.stop()?;
+        let deadline = Deadline::after(self.stopper.runtime.timeout.checked_mul(2));
+        Ok(Remainder(self, deadline))
+    }
+
     pub fn set_nonblocking(&self, is_nonblocking: bool) -> Result<()> {
         (self.stream.set_nonblocking(is_nonblocking)).map_err(Error::io("set up the session"))
     }
@@ -146,6 +154,17 @@ impl Session {
 impl Read for Session {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.stream.read(buffer)
+    }
+}
+
+struct Remainder(Session, Deadline);
+
+impl Read for Remainder {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Self(session, deadline) = self;
+        let left = deadline.left().map_err(|_| io::ErrorKind::TimedOut)?;
+        session.stream.set_read_timeout(Some(left))?;
+        session.read(buffer)
     }
 }
 

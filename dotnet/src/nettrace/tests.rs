@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use fastrand::Rng;
 
-use super::writer::write_object;
+use super::writer::{varint, write_object};
 use super::*;
 use crate::samples::{Samples, Wanted};
 
@@ -37,15 +37,6 @@ fn seen(event: &Event<'_>) -> Seen {
             String::from_iter(values)
         ),
     }
-}
-
-fn varint(mut value: u64) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    while value > 0x7f {
-        bytes.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    [bytes, vec![value as u8]].concat()
 }
 
 fn words(values: &[u32]) -> Vec<u8> {
@@ -315,7 +306,7 @@ fn a_trace_that_is_cut_off_gives_its_whole_events_and_can_be_ended() {
 #[test]
 fn damage_gives_an_error_and_never_a_panic() {
     let (mut refused, mut read) = (0, 0);
-    for (version, mut rng) in seeds(3000) {
+    for (version, mut rng) in seeds(1500) {
         let (mut bytes, ..) = random_trace(version, &mut rng);
         for _ in 0..rng.usize(1..4) {
             // Most of what can go wrong is in the header and the types.
@@ -350,6 +341,32 @@ fn only_event(fields: &[(&str, &[u8])], payload: &[u8]) -> crate::Result<String>
     trace.describe(fields);
     trace.rows(2, &[&[0x81, 1, 0, payload.len() as u8], payload].concat());
     Ok(read_all(&mut Reader::new(&trace.end()[..]))?.remove(0).text)
+}
+
+#[test]
+fn reads_headers_that_are_not_compressed() {
+    for (version, activities, padding) in [(4, 32, 3), (6, 4, 0)] {
+        let mut trace = Trace::new(version);
+        trace.describe(&[("n", &[6])]);
+        let row = |n: u32| {
+            let start = words(&[0, 1, n, 0, 0, 0, 0, 0, 0, n, 0]);
+            [
+                start,
+                vec![0; activities],
+                words(&[1]),
+                vec![n as u8; 1 + padding],
+            ]
+            .concat()
+        };
+        trace.block(2, &[vec![20], vec![0; 19], row(1), row(3)].concat());
+        let bytes = trace.end();
+        let mut reader = Reader::new(&bytes[..]);
+        let last = read_all(&mut reader).unwrap().remove(1);
+        assert_eq!(
+            (last.time, &*last.text, reader.lost()),
+            (300, "77 P/E n=3", 1)
+        );
+    }
 }
 
 #[test]

@@ -1,12 +1,11 @@
 //! Adding events to the end of a trace of version 4 or 5.
 
 use super::Event;
+use super::rows::has;
 
 /// Above any id that a runtime gives to a type.
 const FIRST_TYPE_ID: u32 = 1 << 24;
 const BLOCK_BYTES: usize = 64 << 10;
-const ROW_HEADER_BYTES: usize = 76;
-const IS_ORDERED: u32 = 1 << 31;
 
 /// Copies the runtime's own events, which need no description of their fields, from another trace.
 /// They lose their stacks, and all get the same time and thread.
@@ -53,11 +52,26 @@ impl Appender {
                 // No fields.
                 &[0; 4],
             ];
-            self.block("MetadataBlock", &self.row(0, 0, &description.concat()));
+            let row = row(has::SIZE, &[self.ticks], &description.concat());
+            self.block("MetadataBlock", &row);
         }
+        let flags = has::TYPE | has::ORDER | has::SIZE;
+        self.rows.extend(if self.rows.is_empty() {
+            // The writer is no real thread, so that its numbers are a run of their own.
+            let (sequence, writer, processor) = (self.sequence.into(), 0, 0);
+            let numbers = [
+                id.into(),
+                sequence,
+                writer,
+                processor,
+                self.thread,
+                self.ticks,
+            ];
+            row(flags | has::WRITER | has::THREAD, &numbers, event.payload)
+        } else {
+            row(flags, &[id.into(), 0], event.payload)
+        });
         self.sequence += 1;
-        let row = self.row(id | IS_ORDERED, self.sequence, event.payload);
-        self.rows.extend(row);
         if self.rows.len() >= BLOCK_BYTES {
             self.end_block();
         }
@@ -76,32 +90,32 @@ impl Appender {
         }
     }
 
-    fn row(&self, type_id: u32, sequence: u32, payload: &[u8]) -> Vec<u8> {
-        let padded = payload.len().next_multiple_of(4);
-        let parts = [
-            &((ROW_HEADER_BYTES + padded) as u32).to_le_bytes()[..],
-            &type_id.to_le_bytes(),
-            &sequence.to_le_bytes(),
-            &self.thread.to_le_bytes(),
-            // The writer is no real thread, so that its numbers are a run of their own.
-            &[0; 8],
-            // The processor and the stack.
-            &[0; 8],
-            &self.ticks.to_le_bytes(),
-            // The activities.
-            &[0; 32],
-            &(payload.len() as u32).to_le_bytes(),
-            payload,
-            &[0; 3][..padded - payload.len()],
-        ];
-        parts.concat()
-    }
-
     fn block(&mut self, name: &str, rows: &[u8]) {
         let ticks = self.ticks.to_le_bytes();
-        let body = [&[20, 0, 0, 0][..], &ticks, &ticks, rows].concat();
+        let body = [&[20, 0, 1, 0][..], &ticks, &ticks, rows].concat();
         write_object(&mut self.bytes, self.offset, name, &body);
     }
+}
+
+/// With a compressed header. Runtimes write no other kind, and PerfView misreads the other.
+fn row(flags: u8, numbers: &[u64], payload: &[u8]) -> Vec<u8> {
+    let numbers = numbers.iter().copied().chain([payload.len() as u64]);
+    [
+        &[flags],
+        &Vec::from_iter(numbers.flat_map(varint))[..],
+        payload,
+    ]
+    .concat()
+}
+
+pub(super) fn varint(mut value: u64) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    while value > 0x7f {
+        bytes.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    bytes.push(value as u8);
+    bytes
 }
 
 /// Adds a block to `out`, which starts at `offset` in the trace.

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use crate::ipc::{RUNDOWN_PROVIDER, RUNTIME_PROVIDER};
 use crate::methods::Methods;
-use crate::nettrace::{Cursor, Event, EventType};
+use crate::nettrace::{Cursor, Event, EventType, Value};
 use crate::{Error, Result};
 
 const UNIVERSAL_PROVIDER: &str = "Universal.System";
@@ -15,6 +15,7 @@ const MOST_BYTES: usize = 512 << 20;
 /// What an entry costs beside its name.
 const OVERHEAD: usize = 256;
 const METHOD_UNLOAD: u32 = 144;
+const RUNTIME_INFORMATION: u32 = 187;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Frame<'a> {
@@ -56,6 +57,8 @@ struct Process {
 pub(super) struct Symbols {
     processes: HashMap<u32, Process>,
     bytes: usize,
+    /// The major one.
+    pub runtime_version: Option<u32>,
 }
 
 impl Symbols {
@@ -63,7 +66,8 @@ impl Symbols {
     pub fn learns_from(ty: &EventType) -> bool {
         matches!(
             (&*ty.provider, ty.id),
-            (RUNDOWN_PROVIDER | UNIVERSAL_PROVIDER, _) | (RUNTIME_PROVIDER, 143 | 144 | 152)
+            (RUNDOWN_PROVIDER | UNIVERSAL_PROVIDER, _)
+                | (RUNTIME_PROVIDER, 143 | 144 | 152 | RUNTIME_INFORMATION)
         )
     }
 
@@ -73,6 +77,10 @@ impl Symbols {
             return Err(Error::Protocol(
                 "the trace's names take over 512 MiB".into(),
             ));
+        }
+        if event.ty.id == RUNTIME_INFORMATION {
+            let version = event.value("VMMajorVersion").and_then(Value::as_u64);
+            self.runtime_version = version.map(|version| version as u32);
         }
         let process = self.processes.entry(event.pid).or_insert_with(|| {
             self.bytes += OVERHEAD;

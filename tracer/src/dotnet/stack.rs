@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use sonde_dotnet::ipc::{Provider, Runtime, SAMPLE_PROVIDER, SessionConfig};
 use sonde_dotnet::methods::Methods;
 use sonde_dotnet::nettrace::Reader;
-use sonde_dotnet::samples::{MOST_FRAMES, is_in_managed_code};
+use sonde_dotnet::samples::{LAST_TO_TELL_MANAGED, MOST_FRAMES, is_in_managed_code};
 use sonde_report::profile::printable;
 
 use super::target::Target;
@@ -22,7 +22,6 @@ use crate::tools::explain_usage;
 
 /// On a busy machine the sampler may not get to run at once. Each try is four times as long.
 const TRIES: u32 = 5;
-const SILENCE: Duration = Duration::from_secs(30);
 const MOST_THREADS: usize = 1 << 16;
 
 /// Print the managed stacks of a process.
@@ -56,6 +55,8 @@ pub fn main(words: &[OsString]) -> Result<u8> {
 }
 
 fn report(runtime: &Runtime, duration: Duration) -> Result<u8> {
+    // Before the sampler wakes or pauses any of them.
+    let descriptions = describe_threads(runtime.pid());
     let tries = (0..TRIES).map(|count| sample(runtime, duration.saturating_mul(4u32.pow(count))));
     let mut found = tries.filter(|it| !it.as_ref().is_ok_and(BTreeMap::is_empty));
     let Some(threads) = found.next().transpose()? else {
@@ -63,15 +64,17 @@ fn report(runtime: &Runtime, duration: Duration) -> Result<u8> {
     };
     let mut methods = Methods::default();
     methods.refresh(runtime)?;
-    let names = thread_names(runtime.pid());
+    let version = runtime.info()?.version;
+    let major = version.split('.').next().and_then(|it| it.parse().ok());
+    let tells_managed = major.is_none_or(|major: u32| major <= LAST_TO_TELL_MANAGED);
 
     let mut text = String::new();
     for (id, sample) in threads {
         write!(text, "Thread ({id:#X}):")?;
-        if let Some((tid, name)) = names.get(&id) {
-            write!(text, " tid {tid}, {}", printable(name))?;
+        if let Some(description) = descriptions.get(&id) {
+            write!(text, " {}", printable(description))?;
         }
-        text += if sample.is_managed {
+        text += if sample.is_managed || !tells_managed {
             "\n"
         } else {
             "\n  [Native Frames]\n"
@@ -96,9 +99,7 @@ fn sample(runtime: &Runtime, duration: Duration) -> Result<BTreeMap<u64, Sample>
     let sampler = Provider::new(SAMPLE_PROVIDER, 0, 4);
     let session = runtime.start(&SessionConfig::new(vec![sampler]))?;
     std::thread::sleep(duration);
-    session.stopper().stop()?;
-    session.set_read_timeout(SILENCE)?;
-    let mut reader = Reader::new(session);
+    let mut reader = Reader::new(session.finish()?);
     let mut threads = BTreeMap::new();
     while let Some(event) = reader.next_event()? {
         if event.ty.provider == SAMPLE_PROVIDER && threads.len() < MOST_THREADS {
@@ -112,16 +113,17 @@ fn sample(runtime: &Runtime, duration: Duration) -> Result<BTreeMap<u64, Sample>
     Ok(threads)
 }
 
-/// Each thread's id as we see it and its name, by the id that it has in its own namespace.
-fn thread_names(pid: u32) -> HashMap<u64, (u64, String)> {
+/// Each thread's id as we see it, its name and its state, by the id that it has in its own namespace.
+fn describe_threads(pid: u32) -> HashMap<u64, String> {
     let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter();
     let describe = |task: fs::DirEntry| {
         let status = fs::read(task.path().join("status")).ok()?;
         let status = String::from_utf8_lossy(&status);
         let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
         let ids = field("NSpid:")?.split_whitespace().flat_map(str::parse);
-        let name = field("Name:")?.trim().to_owned();
-        Some((ids.clone().last()?, (ids.clone().next()?, name)))
+        let (tid, name) = (ids.clone().next()?, field("Name:")?.trim());
+        let state = field("State:")?.split(['(', ')']).nth(1)?;
+        Some((ids.last()?, format!("tid {tid}, {name}, {state}")))
     };
     tasks.flatten().flatten().filter_map(describe).collect()
 }

@@ -82,15 +82,15 @@ fn count(report: &Output, event: &str) -> u64 {
 fn traces_counts_and_stacks_on_each_runtime() {
     for version in DOTNET_VERSIONS {
         let mut scene = Scene::new(version);
-        records_events_and_samples(&mut scene);
+        records_events_and_samples(&mut scene, version);
         collects_counters(&scene);
         (scene.watch("stack report").run())
-            .matches(r"^Thread \(0x[0-9A-F]+\): tid \d+, napper\n  \[Native Frames\]\n(.*\n)?  System.Private.CoreLib!System.Threading.Thread.Sleep\(int32\)\n(  observed!Program.Nap\(int32\)\n){4}")
+            .matches(r"^Thread \(0x[0-9A-F]+\): tid \d+, napper, \w+\n(.*\n){0,2}  System.Private.CoreLib!System.Threading.Thread.Sleep\(int32\)\n(  observed!Program.Nap\(int32\)\n){4}")
             .has("observed!Program.Main(class System.String[])");
     }
 }
 
-fn records_events_and_samples(scene: &mut Scene) {
+fn records_events_and_samples(scene: &mut Scene, version: u32) {
     let flags = "\u{feff}# what to record\r\n--providers\tTest-Orders:0xFFFFFFFFFFFF:Verbose,Test-Lists\r\n--profile cpu-sampling,network";
     fs::write(scene.folder.path().join("flags.rsp"), flags).unwrap();
     let mut recorder = scene.record("@flags.rsp -o a.nettrace --format Speedscope");
@@ -103,9 +103,7 @@ fn records_events_and_samples(scene: &mut Scene) {
             sonde(["report", "a.nettrace"]).args(flags.split_whitespace()),
         )
     };
-    recorder.wait_until("a sample in managed code", |_, _| {
-        !report("-e managed").try_run().stdout.is_empty()
-    });
+    scene.wait_for_event(&mut recorder, "a.nettrace", "ThreadSample");
     recorder.interrupt().stderr_lacks("WARNING");
 
     let events = scene.tool("trace report a.nettrace events").run();
@@ -128,10 +126,16 @@ fn records_events_and_samples(scene: &mut Scene) {
     assert!(printed.lines().iter().map(time).is_sorted());
 
     let nap = "Program.Nap(int32);".repeat(4);
-    report("")
-        .run()
-        .has(&format!("{nap}System.Threading.Thread.Sleep(int32);"));
-    report("-e managed").run().lacks("[native or waiting]");
+    let stacks = report("").run();
+    stacks.has(&format!("{nap}System.Threading.Thread.Sleep(int32)"));
+    assert_eq!(
+        stacks.stdout.contains(";[native or waiting] "),
+        version == 8
+    );
+    match version {
+        8 => _ = report("-e managed").run().lacks("[native or waiting]"),
+        _ => _ = report("-e managed").fails("only .NET 8 and earlier"),
+    }
     report("-e Placed")
         .run()
         .matches(r"Program.Emit\(int32\);.* 10000$");
@@ -221,15 +225,6 @@ fn collects_counters(scene: &Scene) {
 #[test]
 fn a_trace_outlasts_sonde_and_its_target() {
     let mut scene = Scene::new(10);
-    let mut recorder = scene.record("--providers Test-Orders -o killed.nettrace");
-    scene.order("emit 7");
-    scene.wait_for_event(&mut recorder, "killed.nettrace", &format!(" 7 {PLACED}"));
-    recorder.signal(Signal::KILL);
-    recorder.try_finish();
-    scene.order("emit 1000");
-    let report = scene.tool("trace report killed.nettrace events").run();
-    assert_eq!(count(report.stderr_lacks("cut off"), PLACED), 7);
-
     // Every event is either in the file or counted as lost.
     let recorder =
         scene.record("--providers Test-Orders --buffersize 1 --rundown false -o lossy.nettrace");
@@ -248,6 +243,15 @@ fn a_trace_outlasts_sonde_and_its_target() {
     let recorder = scene.record(flags);
     scene.order("emit 5");
     recorder.finish();
+
+    let mut recorder = scene.record("--providers Test-Orders -o killed.nettrace");
+    scene.order("emit 7");
+    scene.wait_for_event(&mut recorder, "killed.nettrace", &format!(" 7 {PLACED}"));
+    recorder.signal(Signal::KILL);
+    recorder.try_finish();
+    scene.order("emit 1000");
+    let report = scene.tool("trace report killed.nettrace events").run();
+    assert_eq!(count(report.stderr_lacks("cut off"), PLACED), 7);
 
     let mut recorder = scene.record("-o dead.nettrace");
     scene.wait_for_event(&mut recorder, "dead.nettrace", "SampleProfiler");
