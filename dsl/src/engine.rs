@@ -3,7 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use crate::ir::{AfterRead, Cause, EventId, MapId, ProbeId, SiteId};
+use crate::ir::{AfterRead, Aggregation, Cause, EventId, MapId, ProbeId, SiteId};
 use crate::record::Record;
 
 /// A failure in words for the user.
@@ -61,6 +61,47 @@ pub enum Cell {
     /// The index and value of each bucket or maximum that is not zero, by index.
     Buckets(Vec<(u32, u64)>),
     Moments(Box<Moments>),
+}
+
+impl Cell {
+    /// Adds another part of the same aggregation. Gives whether it could.
+    pub fn add(&mut self, aggregation: Aggregation, other: &Cell) -> bool {
+        match (self, other) {
+            (Cell::Word(word), &Cell::Word(other)) => {
+                *word = match aggregation {
+                    Aggregation::Min { signed: true } => (*word as i64).min(other as i64) as u64,
+                    Aggregation::Max { signed: true } => (*word as i64).max(other as i64) as u64,
+                    Aggregation::Min { signed: false } => other.min(*word),
+                    Aggregation::Max { signed: false } => other.max(*word),
+                    _ => word.wrapping_add(other),
+                };
+            }
+            (
+                Cell::Mean { count, total },
+                Cell::Mean {
+                    count: n,
+                    total: sum,
+                },
+            ) => {
+                (*count, *total) = (*count + n, total.wrapping_add(*sum));
+            }
+            (Cell::Moments(moments), Cell::Moments(others)) => moments.merge(others),
+            (Cell::Buckets(buckets), Cell::Buckets(others)) => {
+                buckets.extend(others);
+                buckets.sort_unstable();
+                buckets.dedup_by(|&mut (index, value), kept| {
+                    match aggregation {
+                        _ if index != kept.0 => return false,
+                        Aggregation::Maxima(_) => kept.1 = value,
+                        _ => kept.1 += value,
+                    }
+                    true
+                });
+            }
+            _ => return false,
+        }
+        true
+    }
 }
 
 /// What a standard deviation is made from.

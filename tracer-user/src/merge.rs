@@ -1,6 +1,6 @@
 //! Adds up rows of one aggregation.
 
-use sonde_dsl::engine::{Cell, Row};
+use sonde_dsl::engine::Row;
 use sonde_dsl::ir::{Aggregation, Map, Shape, Storage};
 use sonde_dsl::record::Record;
 use sonde_dsl::types::Type;
@@ -21,7 +21,7 @@ pub fn merge(map: &Map, rows: &mut Vec<Row>) {
     };
     rows.sort_unstable_by(|a, b| unpadded(&a.key).cmp(unpadded(&b.key)));
     rows.dedup_by(|row, kept| {
-        unpadded(&row.key) == unpadded(&kept.key) && add(aggregation, &mut kept.cell, &row.cell)
+        unpadded(&row.key) == unpadded(&kept.key) && kept.cell.add(aggregation, &row.cell)
     });
 }
 
@@ -54,45 +54,4 @@ fn unpadded(key: &[u8]) -> &[u8] {
         .iter()
         .rposition(|&byte| byte != 0)
         .map_or(0, |at| at + 1)]
-}
-
-/// Gives whether it could.
-fn add(aggregation: Aggregation, cell: &mut Cell, other: &Cell) -> bool {
-    match (cell, other) {
-        (Cell::Word(word), &Cell::Word(other)) => {
-            *word = match aggregation {
-                Aggregation::Min { signed: true } => (*word as i64).min(other as i64) as u64,
-                Aggregation::Max { signed: true } => (*word as i64).max(other as i64) as u64,
-                Aggregation::Min { signed: false } => other.min(*word),
-                Aggregation::Max { signed: false } => other.max(*word),
-                _ => word.wrapping_add(other),
-            };
-        }
-        (
-            Cell::Mean { count, total },
-            Cell::Mean {
-                count: n,
-                total: sum,
-            },
-        ) => {
-            (*count, *total) = (*count + n, total.wrapping_add(*sum));
-        }
-        (Cell::Buckets(buckets), Cell::Buckets(others)) => {
-            buckets.extend(others);
-            buckets.sort_unstable();
-            buckets.dedup_by(|(index, count), kept| {
-                let is_same = *index == kept.0;
-                // The greater of a pair is sorted last.
-                kept.1 = match aggregation {
-                    _ if !is_same => kept.1,
-                    Aggregation::Maxima(_) => *count,
-                    _ => kept.1 + *count,
-                };
-                is_same
-            });
-        }
-        (Cell::Moments(moments), Cell::Moments(other)) => moments.merge(other),
-        _ => return false,
-    }
-    true
 }

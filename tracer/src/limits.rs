@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// What the compiler needs for the deepest script that it accepts.
-const STACK_BYTES: u64 = 64 << 20;
+pub const STACK_BYTES: u64 = 64 << 20;
 
 static INHERITED: OnceLock<[(Resource, Rlimit); 3]> = OnceLock::new();
 

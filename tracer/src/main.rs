@@ -18,6 +18,7 @@ mod privileges;
 mod report;
 mod run;
 mod script;
+mod serve;
 mod tools;
 
 use std::ffi::OsString;
@@ -60,6 +61,7 @@ fn dispatch(words: &[OsString]) -> anyhow::Result<u8> {
         "fmt" => fmt::main(&words[1..]),
         "lsp" => lsp::main(&words[1..]),
         "report" => report::main(&words[1..]),
+        "serve" => serve::main(&words[1..]),
         "stack" => tools::threads::main(&words[1..]),
         "tools" => tools::list(&words[1..]),
         verb => match Tool::named(verb) {

@@ -121,6 +121,7 @@ fn settings(arguments: &Arguments) -> Result<Settings> {
         (Mode::Run(mode), _) => (mode, Goal::Trace),
     };
     Ok(Settings {
+        is_one_of_many: false,
         compiler: sonde_dsl::Options {
             mode,
             environment: environment(),
@@ -164,7 +165,7 @@ fn settings(arguments: &Arguments) -> Result<Settings> {
 }
 
 /// The variables that can override a script's config block.
-fn environment() -> Vec<(String, String)> {
+pub fn environment() -> Vec<(String, String)> {
     let text =
         |(name, value): (OsString, OsString)| name.into_string().ok().zip(value.into_string().ok());
     let variables = std::env::vars_os().filter_map(text);
@@ -173,7 +174,10 @@ fn environment() -> Vec<(String, String)> {
         .collect()
 }
 
-fn add_parameters<'a>(options: &mut sonde_dsl::Options, words: impl Iterator<Item = &'a OsString>) {
+pub fn add_parameters<'a>(
+    options: &mut sonde_dsl::Options,
+    words: impl Iterator<Item = &'a OsString>,
+) {
     for word in words.map(|word| word.to_string_lossy()) {
         match word
             .strip_prefix("--")

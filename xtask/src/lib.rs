@@ -3,6 +3,7 @@
 pub mod cache;
 pub mod chain;
 pub mod conda;
+pub mod debian;
 pub mod dotnet;
 pub mod runtimes;
 pub mod shell;

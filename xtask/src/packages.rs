@@ -41,6 +41,8 @@ pub const TEST: &[Package] = &[
     program("bpftool", "bpftool"),
     program("c++", "g++"),
     program("chromium", "chromium"),
+    program("curl", "curl"),
+    program("openssl", "openssl"),
     program("debuginfod", "debuginfod"),
     program("strace", "strace"),
     program("go", "golang-go"),

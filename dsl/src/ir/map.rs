@@ -9,6 +9,8 @@ pub struct Map {
     pub name: String,
     /// `None` for a map with no key.
     pub key: Option<Type>,
+    /// Each part of the key, as the script first wrote it.
+    pub key_texts: Vec<String>,
     pub value: MapValue,
     pub declaration: Option<MapDeclaration>,
     /// The first use.

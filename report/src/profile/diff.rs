@@ -1,4 +1,4 @@
-//! Two profiles as one, for a differential graph.
+//! Two profiles as one: their sum, or both for a differential graph.
 
 use foldhash::HashMap;
 
@@ -15,11 +15,7 @@ impl Profile {
         });
         let mut frames_by_name = HashMap::default();
 
-        let stacks = both.import_stacks(after, &mut frames_by_name);
-        for sample in &after.samples {
-            let stack = stacks[sample.stack.index()];
-            both.add(ThreadId::UNKNOWN, stack, sample.weight, None);
-        }
+        both.import_weights(after, &mut frames_by_name);
 
         let (to, from) = match normalize {
             true => (after.total(), before.total().max(1)),
@@ -34,6 +30,27 @@ impl Profile {
             both.add_baseline(ThreadId::UNKNOWN, stacks[sample.stack.index()], weight);
         }
         both
+    }
+
+    /// Adds the weights of `other`, without their threads and times.
+    pub fn absorb(&mut self, other: &Profile) {
+        self.import_weights(other, &mut HashMap::default());
+    }
+
+    fn import_weights<'a>(
+        &mut self,
+        other: &'a Profile,
+        frames_by_name: &mut HashMap<&'a str, FrameId>,
+    ) {
+        let stacks = self.import_stacks(other, frames_by_name);
+        for sample in &other.samples {
+            self.add(
+                ThreadId::UNKNOWN,
+                stacks[sample.stack.index()],
+                sample.weight,
+                None,
+            );
+        }
     }
 
     /// What each of the other profile's stacks is in this one.

@@ -66,6 +66,8 @@ pub struct About {
     pub unit: Unit,
     /// All of the time was spent blocked.
     pub off_cpu: bool,
+    /// All of it was spent running.
+    pub on_cpu: bool,
     /// Folded stacks mark kernel frames with `_[k]`, and so on.
     pub annotated: bool,
     /// Each sample also has a baseline: its weight in an earlier profile.

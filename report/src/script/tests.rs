@@ -155,6 +155,7 @@ fn a_series_folds_every_cpu_and_forgets_old_intervals() {
     let points = |fold| {
         let (interval, intervals) = (1_000_000_000, 4);
         let map = Map {
+            key_texts: Vec::new(),
             name: "@".into(),
             key: None,
             value: MapValue::Series(Series {
@@ -208,6 +209,7 @@ fn rows_sort_as_their_values_and_keys_compare() {
     };
     let rows: Vec<_> = entries.iter().map(row).collect();
     let map = Map {
+        key_texts: Vec::new(),
         name: "@".into(),
         key: Some(Type::Tuple([Type::String(32), Type::I64].into())),
         value: MapValue::Sum { signed: true },

@@ -31,7 +31,7 @@ pub struct Entry {
 }
 
 impl Datum {
-    fn read(ty: &Type, record: &mut Record, values: &mut Values) -> Datum {
+    pub(crate) fn read(ty: &Type, record: &mut Record, values: &mut Values) -> Datum {
         match ty {
             Type::Bool | Type::Int(_) | Type::Pointer(_) => {
                 let word = record.word();

@@ -80,7 +80,7 @@ impl Session<'_> {
     fn act(&mut self, event: &Event, mut record: Record) -> Result<()> {
         match event.action {
             Action::PrintMap(map, after) if event.arguments.is_empty() => {
-                let rows = self.engine.read_map(map, after)?;
+                let rows = self.take_rows(map, after)?;
                 self.views.collect(map, rows, after != AfterRead::Keep);
             }
             Action::Table(ref table) => {
@@ -120,7 +120,15 @@ impl Session<'_> {
         if after != AfterRead::Keep {
             self.views.emptied(map);
         }
-        Ok(self.engine.read_map(map, after)?)
+        self.take_rows(map, after)
+    }
+
+    fn take_rows(&mut self, map: MapId, after: AfterRead) -> Result<Vec<Row>> {
+        let rows = self.engine.read_map(map, after)?;
+        if after != AfterRead::Keep {
+            self.sink.emptied(map, &rows, &mut self.printer.values);
+        }
+        Ok(rows)
     }
 
     /// Where live views are redrawn, if anywhere.

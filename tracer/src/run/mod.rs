@@ -8,7 +8,7 @@ mod engines;
 mod external;
 mod faults;
 mod filter;
-mod notify;
+pub mod notify;
 mod session;
 mod settings;
 mod signals;

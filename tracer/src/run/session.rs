@@ -177,7 +177,13 @@ impl<'a> Session<'a> {
                 if count == 1 { "" } else { "s" }
             ));
         }
-        notify::send(notify::READY, log);
+        self.notify(notify::READY);
+    }
+
+    fn notify(&self, state: &str) {
+        if !self.settings.is_one_of_many {
+            notify::send(state, self.settings.log);
+        }
     }
 
     fn trace(&mut self, count: usize) -> Result<()> {
@@ -200,7 +206,7 @@ impl<'a> Session<'a> {
             }
         }
 
-        notify::send(notify::STOPPING, self.settings.log);
+        self.notify(notify::STOPPING);
         self.flush_unless_full_buffering()?;
         self.engine.detach();
         let has_exited = self.target.has_exited();
@@ -253,7 +259,7 @@ impl<'a> Session<'a> {
             {
                 return Ok(());
             }
-            if is_due(next_tick) {
+            if is_due(next_tick) || self.sink.bell().is_some_and(|(_, has_rung)| has_rung) {
                 self.flush()?;
                 if self
                     .sink
@@ -263,7 +269,9 @@ impl<'a> Session<'a> {
                     return Ok(());
                 }
                 let after = |(last, period): (Instant, Duration)| (last + period).max(now);
-                next_tick = next_tick.zip(self.sink.period()).map(after);
+                if is_due(next_tick) {
+                    next_tick = next_tick.zip(self.sink.period()).map(after);
+                }
             }
             let keeps_house = next_housekeeping <= now;
             if keeps_house {
@@ -281,9 +289,9 @@ impl<'a> Session<'a> {
                     .into_iter()
                     .flatten()
                     .fold(next_housekeeping, Instant::min);
-                let waker = self.signals.waker();
-                let others = [waker, self.target.pidfd().unwrap_or(waker)];
-                let others = &others[..1 + usize::from(self.target.pidfd().is_some())];
+                let bell = self.sink.bell().map(|(bell, _)| bell);
+                let others = [Some(self.signals.waker()), self.target.pidfd(), bell];
+                let others = &Vec::from_iter(others.into_iter().flatten());
                 self.engine
                     .wait(others, wake_at.saturating_duration_since(now))?;
             }

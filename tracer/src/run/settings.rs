@@ -2,12 +2,13 @@
 
 use std::ffi::OsString;
 use std::ops::ControlFlow;
+use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use sonde_dsl::engine::{Engine, Row};
-use sonde_dsl::ir::{Map, Program};
+use sonde_dsl::ir::{Map, MapId, Program};
 use sonde_dsl::record::Record;
 use sonde_dsl::types::Type;
 use sonde_host::Machine;
@@ -57,6 +58,8 @@ pub struct Settings {
     /// The two that bpftrace prints ahead of the maps.
     pub blank_lines_at_exit: bool,
     pub log: Log,
+    /// Other scripts run in this process, so the caller tells the service manager how far all are.
+    pub is_one_of_many: bool,
     /// The address spaces that the run's stacks refer to.
     pub processes: sonde_stacks::Processes,
 }
@@ -118,6 +121,11 @@ pub trait Sink {
         None
     }
 
+    /// A descriptor that is readable when a tick is wanted at once, and whether one is now.
+    fn bell(&self) -> Option<(BorrowedFd<'_>, bool)> {
+        None
+    }
+
     /// `Break` ends the run as Ctrl-C does.
     fn tick(&mut self, engine: &mut dyn Engine, values: &mut Values) -> Result<ControlFlow<()>> {
         Ok(ControlFlow::Continue(()))
@@ -130,6 +138,9 @@ pub trait Sink {
 
     /// No event is waiting.
     fn idle(&mut self, printer: &mut Printer) {}
+
+    /// The script has cleared or zeroed these rows.
+    fn emptied(&mut self, map: MapId, rows: &[Row], values: &mut Values) {}
 
     /// Whether this map goes to [`Sink::map`] whenever it would be printed.
     fn takes(&self, map: &Map) -> bool {

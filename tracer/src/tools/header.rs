@@ -26,6 +26,7 @@ const KEYS: &[&str] = &[
     "syscalls",
     "tail",
     "title",
+    "unit",
     "use",
 ];
 

@@ -205,7 +205,7 @@ impl Invocation {
         ))
     }
 
-    pub fn run(self) -> Result<u8> {
+    pub fn prepare(&self) -> Result<(Source, Settings)> {
         let means = Means::choose(self.tool, &self.header, &self.flags)?;
         let text = self.script(&means)?;
         let script = Source::new(format!("{}.bt", self.tool.name), &text);
@@ -235,7 +235,11 @@ impl Invocation {
             let setting = ("BPFTRACE_SHOW_DEBUG_INFO".into(), "0".into());
             settings.compiler.environment.push(setting);
         }
+        Ok((script, settings))
+    }
 
+    pub fn run(self) -> Result<u8> {
+        let (script, mut settings) = self.prepare()?;
         let Some(words) = self.entries("stacks").next() else {
             settings.output.clone_from(&self.flags.output);
             if self.entries("syscalls").next().is_some() {
@@ -246,7 +250,7 @@ impl Invocation {
             return run::run(script, &settings, &mut Table::new(&self)?);
         };
         let mut stacks = Stacks::new(&self, words)?;
-        if stacks.has_timeline() && text.contains("getopt(\"slice\"") {
+        if stacks.has_timeline() && script.text.contains("getopt(\"slice\"") {
             let slice = Some(Profile::SLICE.to_string());
             settings.compiler.named.push(("slice".into(), slice));
         }

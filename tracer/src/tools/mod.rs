@@ -7,6 +7,7 @@ mod invocation;
 mod live;
 mod means;
 mod pattern;
+mod served;
 mod stacks;
 mod strace;
 mod table;
@@ -23,6 +24,7 @@ use sonde_dsl::diagnostic::did_you_mean;
 use self::flags::Syntax;
 use self::header::Header;
 use self::invocation::Invocation;
+pub use self::table::CONTINUED;
 use crate::log::Log;
 use crate::run;
 
@@ -68,6 +70,15 @@ impl Tool {
         }
     }
 
+    /// As [`Self::main`], but all that it finds goes to `exporter`.
+    pub fn serve(self, words: &[OsString], exporter: crate::serve::Exporter<'_>) -> Result<u8> {
+        let header = Header::parse(self.text)?;
+        match Syntax::new(self.name, &header)?.parse(words) {
+            Ok(flags) => Invocation::new(self, header, flags)?.serve(exporter),
+            Err(error) => explain_usage(&error),
+        }
+    }
+
     fn show(self, words: &[OsString]) -> Result<u8> {
         let header = Header::parse(self.text)?;
         let syntax = Syntax::new(self.name, &header)?.with_nothing_required();
@@ -80,7 +91,10 @@ impl Tool {
 
 fn suggest(name: &str) -> Option<String> {
     let names = TOOLS.iter().map(|(name, _)| *name);
-    did_you_mean(name, names.chain(["doctor", "report", "stack", "tools"]))
+    did_you_mean(
+        name,
+        names.chain(["doctor", "report", "serve", "stack", "tools"]),
+    )
 }
 
 /// Fails if the first word of the command line is no file, and looks like a slip for a tool.

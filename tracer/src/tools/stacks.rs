@@ -17,7 +17,7 @@ use super::live::LiveView;
 use crate::report::{Destination, format_for, now};
 use crate::run::Sink;
 
-const MAP: &str = "@stacks";
+pub(super) const MAP: &str = "@stacks";
 /// The kernel's rows are moved here this often, so that a long run does not fill its map.
 const DRAIN_PERIOD: Duration = Duration::from_secs(1);
 
@@ -49,18 +49,39 @@ pub(super) fn map_named<'p>(program: &'p Program, name: &str) -> Option<(MapId, 
         .find(|(_, map)| map.name == name)
 }
 
+/// `words` is the value of the header's `stacks:`. The map holds a time in nanoseconds.
+pub(super) fn describe(invocation: &Invocation, words: &str) -> Result<About> {
+    let unit = words.split(' ').next();
+    let title = invocation.entries("title").next().unwrap_or_default();
+    Ok(About {
+        title: expand(title, |name| invocation.describe(name)),
+        unit: match unit {
+            Some("samples") => Unit::Samples,
+            Some("count") => Unit::Count,
+            Some("bytes") => Unit::Bytes,
+            Some("time" | "blocked") => Unit::Microseconds,
+            _ => bail!("unknown unit in 'stacks: {words}'"),
+        },
+        off_cpu: unit == Some("blocked"),
+        annotated: invocation.flags.is_set("annotations"),
+        ..About::default()
+    })
+}
+
 impl<'a> Stacks<'a> {
     /// `words` is the value of the header's `stacks:`.
     pub fn new(invocation: &'a Invocation, words: &str) -> Result<Self> {
         let flags = &invocation.flags;
         let has = |word| words.split(' ').any(|found| found == word);
-        let (unit, divisor) = match words.split(' ').next() {
-            Some("samples") => (Unit::Samples, 1),
-            Some("count") => (Unit::Count, 1),
-            Some("bytes") => (Unit::Bytes, 1),
-            Some("time" | "blocked") => (Unit::Microseconds, 1000),
-            _ => bail!("unknown unit in 'stacks: {words}'"),
-        };
+        let about = describe(invocation, words)?;
+        let (unit, divisor) = (
+            about.unit,
+            if about.unit == Unit::Microseconds {
+                1000
+            } else {
+                1
+            },
+        );
         let style = FrameStyle {
             address: has("address") || flags.is_set("address"),
             offset: has("offset") || flags.is_set("offset"),
@@ -93,15 +114,8 @@ impl<'a> Stacks<'a> {
                 View::Listing(Listing::new(Notation::Template(lines), style))
             }
         };
-        let title = invocation.entries("title").next().unwrap_or_default();
         Ok(Self {
-            profile: Profile::new(About {
-                title: expand(title, |name| invocation.describe(name)),
-                unit,
-                off_cpu: has("blocked"),
-                annotated: flags.is_set("annotations"),
-                ..About::default()
-            }),
+            profile: Profile::new(about),
             destination: Destination::new(flags.output.clone()),
             since: Instant::now(),
             asleep: None,

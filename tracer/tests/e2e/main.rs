@@ -30,6 +30,7 @@ mod printing;
 mod random;
 mod report;
 mod run_loop;
+mod serve;
 mod stacks;
 mod strace;
 mod syscalls;

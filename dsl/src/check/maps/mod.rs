@@ -228,6 +228,7 @@ impl Checker<'_> {
         let map = |facts: &Facts| Map {
             name: facts.name.to_string(),
             key: facts.key.clone().flatten(),
+            key_texts: self.texts_of(&facts.key_spans),
             value: facts.value.clone().unwrap_or(MapValue::Count),
             declaration: facts.declaration,
             site: facts.site,

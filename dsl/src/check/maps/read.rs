@@ -5,6 +5,7 @@ use crate::check::inference::{join, join_value};
 use crate::check::value::Value;
 use crate::check::{Checker, Result, Stop};
 use crate::ir::{BinaryOp, Cause, Leaf, MapId, MapValue, Op, Word};
+use crate::source::Span;
 use crate::syntax::ast::{Expr, ExprKind, Name};
 use crate::types::{Int, Type};
 
@@ -107,8 +108,14 @@ impl Checker<'_> {
 
     /// The text of each part of the key, where the script first gives one.
     pub fn key_texts(&self, map: MapId) -> Vec<String> {
-        let spans = self.maps.facts[map.index()].key_spans.iter();
-        spans.map(|&span| self.source_text(span).into()).collect()
+        self.texts_of(&self.maps.facts[map.index()].key_spans)
+    }
+
+    pub(super) fn texts_of(&self, spans: &[Span]) -> Vec<String> {
+        spans
+            .iter()
+            .map(|&span| self.source_text(span).into())
+            .collect()
     }
 
     /// The type that reading an entry gives.

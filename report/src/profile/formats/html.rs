@@ -181,6 +181,7 @@ fn decode(mut data: &[u8]) -> Option<Profile> {
         title: header.title,
         unit: Unit::named(&header.unit)?,
         off_cpu: header.off_cpu,
+        on_cpu: false,
         annotated: false,
         differential: header.differential,
         start: header.start,

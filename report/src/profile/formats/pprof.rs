@@ -26,6 +26,7 @@ mod proto {
         #[prost(bytes = "vec", repeated, tag = "6")] pub strings: Vec<Vec<u8>>,
         #[prost(int64, tag = "9")] pub time_nanos: i64,
         #[prost(int64, tag = "10")] pub duration_nanos: i64,
+        #[prost(message, optional, tag = "11")] pub period_type: Option<ValueType>,
         #[prost(uint64, repeated, tag = "13")] pub comments: Vec<u64>,
         #[prost(uint64, tag = "14")] pub default_sample_type: u64,
     }
@@ -81,6 +82,7 @@ mod proto {
 
 const KERNEL_MODULE: &str = "[kernel.kallsyms]";
 const OFF_CPU: &str = "off_cpu";
+const ON_CPU: &str = "cpu";
 /// How `pprof -diff_base` marks the samples that it subtracts.
 const BASE_LABEL: &str = "pprof::base";
 
@@ -162,17 +164,19 @@ fn tables<'a>(profile: &'a Profile, mut strings: Strings<'a>) -> proto::Profile 
         Unit::Count => ("events", "count"),
         Unit::Bytes => ("space", "bytes"),
         unit if about.off_cpu => (OFF_CPU, unit.name()),
+        unit if about.on_cpu => (ON_CPU, unit.name()),
         unit => ("time", unit.name()),
     };
+    let (name, unit) = (strings.index(name), strings.index(unit));
+    let measure = || proto::ValueType { name, unit };
     let mut tables = proto::Profile {
-        sample_types: vec![proto::ValueType {
-            name: strings.index(name),
-            unit: strings.index(unit),
-        }],
+        sample_types: vec![measure()],
         time_nanos: about.start as i64,
         duration_nanos: about.duration as i64,
         ..proto::Profile::default()
     };
+    // Pyroscope names a profile by this too.
+    tables.period_type = Some(measure());
     if !about.title.is_empty() {
         tables.comments.push(strings.index(&about.title));
     }
@@ -291,7 +295,7 @@ impl Decoded<'_> {
             unit => (Unit::named(unit).unwrap_or(Unit::Count), 1),
         };
         about.unit = unit;
-        about.off_cpu = name == OFF_CPU;
+        (about.off_cpu, about.on_cpu) = (name == OFF_CPU, name == ON_CPU);
         about.start = message.time_nanos.max(0) as u64;
         about.duration = message.duration_nanos.max(0) as u64;
         if let Some(&comment) = message.comments.first() {

@@ -124,6 +124,26 @@ impl Histogram {
         })
     }
 
+    /// The greatest value and the count of each bucket, from the first to an endless one.
+    ///
+    /// Rates can be taken only of buckets that were there before, so a logarithmic scale goes on
+    /// past the bucket `highest`, to the next multiple of 16 powers of two.
+    pub fn bounded(self, highest: u32) -> impl Iterator<Item = (f64, u64)> {
+        let last = match self.scale {
+            Scale::Logarithmic { bits } => (highest + 1).next_multiple_of(16 << bits),
+            Scale::Linear { .. } => u32::MAX,
+        };
+        let last = last.min(self.scale.last_bucket());
+        (0..=last).map(move |index| {
+            let end = self.scale.end_of(index).filter(|_| index != last);
+            let count = self.counts.get(index.wrapping_sub(self.first) as usize);
+            (
+                end.map_or(f64::INFINITY, |end| (end.value() - 1) as f64),
+                count.map_or(0, |it| *it),
+            )
+        })
+    }
+
     pub fn write(&self, out: &mut Vec<u8>, notation: Notation) {
         match notation {
             Notation::Json => self.json(out),

@@ -13,9 +13,9 @@ use sonde_dsl::ir::{Map, MapValue, Statistic};
 use sonde_dsl::record::Record;
 use sonde_dsl::types::Type;
 
-use self::histogram::Histogram;
-pub(crate) use self::statistic::logarithmic_range;
-use self::statistic::{distinct_values, statistic};
+pub(crate) use self::histogram::Histogram;
+use self::statistic::distinct_values;
+pub(crate) use self::statistic::{logarithmic_range, statistic};
 pub use self::views::{Screen, Views};
 use super::escape::{json_string, quoted};
 use super::number::{Number, of_word};

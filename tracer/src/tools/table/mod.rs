@@ -18,14 +18,14 @@ use sonde_report::script::{Printer, Values};
 use sonde_report::table::{Datum, Entry, Joined};
 
 use self::cycles::Graph;
-use self::layout::Layout;
+pub use self::layout::Layout;
 use super::asleep::Asleep;
 use super::invocation::Invocation;
 use super::stacks::map_named;
 use crate::run::{Sink, probes_of};
 
 /// A record with this field is the start of the next record's buffer, from the same `tid`.
-const CONTINUED: &str = "continued";
+pub const CONTINUED: &str = "continued";
 const DEADLOCK_PERIOD: Duration = Duration::from_millis(500);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
