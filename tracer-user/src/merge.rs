@@ -1,7 +1,7 @@
 //! Adds up rows of one aggregation.
 
 use sonde_dsl::engine::Row;
-use sonde_dsl::ir::{Aggregation, Map, Shape, Storage};
+use sonde_dsl::ir::{Map, Shape, Storage};
 use sonde_dsl::record::Record;
 use sonde_dsl::types::Type;
 

@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn each_kind_of_map_is_a_metric() {
-    let target = workload("keys").args([1000, 1, 10]).spawn_held();
+    let target = workload("keys").args([1000, 1, 10, 1]).spawn_held();
     let text = format!(
         r#"{} {{
             @reads[comm] = count(); @bytes[args.fd, str(args.buf)] = sum(args.count); @calls++;
@@ -21,7 +21,7 @@ fn each_kind_of_map_is_a_metric() {
         let page = sonde.get("/metrics");
         for (series, value) in [
             (r#"sonde_reads_total{comm="keys"}"#, 1000),
-            (r#"sonde_bytes_total{fd="9999",buf="7"}"#, 700),
+            (r#"sonde_bytes_total{fd="9999",buf="7......."}"#, 700),
             ("sonde_calls_total", 1000),
             (r#"sonde_sizes_bucket{le="3"}"#, 400),
             (r#"sonde_sizes_bucket{le="7"}"#, 800),
