@@ -15,6 +15,11 @@ const METRICS_PROVIDER: &str = "System.Diagnostics.Metrics";
 const TIME_SERIES_KEYWORD: u64 = 0x2;
 /// From .NET 8, tools that use this name and the same settings can watch a process at once.
 const SHARED: &str = "SHARED";
+/// The runtime declares these as sums, but their rates would hide a pool that stays starved.
+const LEVELS: [&str; 2] = [
+    "dotnet.thread_pool.queue.length",
+    "dotnet.thread_pool.thread.count",
+];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Settings {
@@ -234,6 +239,9 @@ impl Counters {
         };
         let rate = Measure::Rate(self.settings.interval_seconds);
         let reading = match &*event.ty.name {
+            "CounterRateValuePublished" if LEVELS.contains(&&*base.name) => {
+                with(Measure::Value, &text("value")?)?
+            }
             "CounterRateValuePublished" => with(rate, &text("rate")?)?,
             "UpDownCounterRateValuePublished" => with(Measure::Value, &text("value")?)?,
             "GaugeValuePublished" => with(Measure::Value, &text("lastValue")?)?,

@@ -223,6 +223,25 @@ fn collects_counters(scene: &Scene) {
 }
 
 #[test]
+fn follows_the_requests_of_a_web_service() {
+    let folder = user_folder();
+    let mut target = inside(&folder, dotnet(10, "shop").arg(300)).spawn();
+    target.wait_for("ready");
+    let scene = Scene { folder, target };
+    let mut recorder = scene.record("--profile http --rundown false -o http.nettrace");
+    scene.wait_for_event(&mut recorder, "http.nettrace", "Hosting/RequestStart");
+    recorder.interrupt();
+    (scene.tool("trace report http.nettrace print").run())
+        .has(r#"Microsoft.AspNetCore.Hosting/RequestStart method="GET" path="/search/"#);
+
+    let flags = "--counters Microsoft.AspNetCore.Hosting,System.Runtime --refresh-interval 0.2";
+    let mut monitor = scene.watch(&format!("counters monitor {flags}")).spawn();
+    monitor.wait_for("http.route=/search/{count}");
+    monitor.wait_for("dotnet.thread_pool.thread.count ({thread})");
+    monitor.interrupt().lacks("CPU Usage");
+}
+
+#[test]
 fn a_trace_outlasts_sonde_and_its_target() {
     let mut scene = Scene::new(10);
     // Every event is either in the file or counted as lost.
