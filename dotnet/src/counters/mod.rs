@@ -15,6 +15,7 @@ const METRICS_PROVIDER: &str = "System.Diagnostics.Metrics";
 const TIME_SERIES_KEYWORD: u64 = 0x2;
 /// From .NET 8, tools that use this name and the same settings can watch a process at once.
 const SHARED: &str = "SHARED";
+const MOST_INSTRUMENTS: usize = 1 << 16;
 /// The runtime declares these as sums, but their rates would hide a pool that stays starved.
 const LEVELS: [&str; 2] = [
     "dotnet.thread_pool.queue.length",
@@ -55,7 +56,7 @@ pub struct Reading {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Update {
     Reading(Reading),
-    /// An instrument is gone.
+    /// A counter will have no more values.
     Ended {
         provider: String,
         name: String,
@@ -75,6 +76,8 @@ pub struct Counters {
     client: String,
     /// The selected names that have turned out to be meters.
     meters: HashSet<String>,
+    /// The source and name of each EventCounter so far.
+    shown: HashSet<(String, String)>,
     /// By the instrument's id.
     tags: foldhash::HashMap<u64, Tags>,
 }
@@ -87,6 +90,7 @@ impl Counters {
             settings,
             client,
             meters: HashSet::default(),
+            shown: HashSet::default(),
             tags: foldhash::HashMap::default(),
         }
     }
@@ -122,7 +126,13 @@ impl Counters {
         if event.ty.provider == METRICS_PROVIDER {
             self.metric(event, updates);
         } else if event.ty.name == "EventCounters" {
-            updates.extend(self.event_counter(event).map(Update::Reading));
+            let Some(reading) = self.event_counter(event) else {
+                return;
+            };
+            if self.shown.len() < MOST_INSTRUMENTS {
+                (self.shown).insert((reading.provider.clone(), reading.name.clone()));
+            }
+            updates.push(Update::Reading(reading));
         }
     }
 
@@ -164,7 +174,6 @@ impl Counters {
     }
 
     fn metric(&mut self, event: &Event<'_>, updates: &mut Vec<Update>) -> Option<()> {
-        const MOST_INSTRUMENTS: usize = 1 << 16;
         let text = |name| event.value(name).map(|it| it.to_string());
         let number = |name| text(name)?.parse::<f64>().ok();
         let mut problem = |text: &str| updates.push(Update::Problem(text.into()));
@@ -194,7 +203,7 @@ impl Counters {
                 if !self.selection.has_instrument(&provider, &name) {
                     return None;
                 }
-                self.meters.insert(provider.clone());
+                self.note_meter(&provider, updates);
                 let id = event.value("instrumentId").and_then(Value::as_u64);
                 match kind {
                     "BeginInstrumentReporting" if self.tags.len() < MOST_INSTRUMENTS => {
@@ -224,6 +233,16 @@ impl Counters {
             }
         }
         Some(())
+    }
+
+    /// A meter may start later than the source with its name, whose counters it then replaces.
+    fn note_meter(&mut self, meter: &str, updates: &mut Vec<Update>) {
+        if self.meters.len() < MOST_INSTRUMENTS && self.meters.insert(meter.into()) {
+            let replaced = self.shown.extract_if(|(source, name)| {
+                source == meter && !self.selection.has_event_counter(source, name, true)
+            });
+            updates.extend(replaced.map(|(provider, name)| Update::Ended { provider, name }));
+        }
     }
 
     /// An empty value means that there is none for this interval.

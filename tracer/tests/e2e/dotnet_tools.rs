@@ -238,7 +238,10 @@ fn follows_the_requests_of_a_web_service() {
     let mut monitor = scene.watch(&format!("counters monitor {flags}")).spawn();
     monitor.wait_for("http.route=/search/{count}");
     monitor.wait_for("dotnet.thread_pool.thread.count ({thread})");
-    monitor.interrupt().lacks("CPU Usage");
+    // The EventCounters of the same name give way to the meter.
+    let out = monitor.interrupt();
+    let (_, later) = out.stdout.split_once("dotnet.").unwrap();
+    assert!(!later.contains("CPU Usage"), "{out}");
 }
 
 #[test]

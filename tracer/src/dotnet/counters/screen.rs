@@ -22,6 +22,7 @@ struct Row {
     value: f64,
     change: Option<f64>,
     is_new: bool,
+    has_ended: bool,
 }
 
 pub struct Screen {
@@ -79,6 +80,8 @@ impl Screen {
             last = [Some(provider), Some(label)];
             let name = if tags.is_empty() {
                 format!("    {label}")
+            } else if self.redraws && tags.len() + 8 > width {
+                format!("        {}", without_keys(tags))
             } else {
                 format!("        {tags}")
             };
@@ -103,6 +106,7 @@ impl View for Screen {
                 value: reading.value,
                 change: before.map(|before| reading.value - before),
                 is_new: true,
+                has_ended: false,
             };
             self.rows.insert(key, row);
         }
@@ -111,13 +115,15 @@ impl View for Screen {
     }
 
     fn remove(&mut self, provider: &str, name: &str) {
-        (self.rows).retain(|key, row| row.is_new || key[0] != provider || row.name != name);
+        let rows = self.rows.iter_mut().filter(|(key, _)| key[0] == provider);
+        rows.for_each(|(_, row)| row.has_ended |= row.name == name);
     }
 
     fn flush(&mut self) -> io::Result<()> {
         let Some(time) = self.news_at.take() else {
             return Ok(());
         };
+        self.rows.retain(|_, row| row.is_new || !row.has_ended);
         let screen = run::screen();
         let mut lines = self.lines(time, screen.map(|screen| screen.columns));
         self.rows.values_mut().for_each(|row| row.is_new = false);
@@ -133,6 +139,15 @@ impl View for Screen {
         }
         self.out.write_all(screen.redraw(&lines).as_bytes())
     }
+}
+
+/// For tags that do not fit. A percentile's value would mean nothing alone.
+fn without_keys(tags: &str) -> String {
+    let values = tags.split(',').map(|tag| match tag.split_once('=') {
+        Some(("Percentile", percent)) => format!("p{percent}"),
+        pair => pair.map_or(tag, |(_, value)| value).into(),
+    });
+    values.collect::<Vec<_>>().join(" ")
 }
 
 /// With commas between thousands, and three digits after the point or, if it is small, after its zeros.
