@@ -227,9 +227,7 @@ fn formatted_value(c: &mut Checker, call: &Call, style: Style, argument: &Expr) 
             value = Value::data(Type::String(size), data);
         }
     }
-    if style == Style::Fixed && value.ty == Type::Dynamic {
-        return Ok(value);
-    } else if style != Style::Text {
+    if !matches!(style, Style::Text | Style::Fixed) {
         value = value.numeric();
     }
     c.at(argument.span, |c| {
@@ -247,7 +245,7 @@ pub(super) fn check_fit(c: &Checker, call: &Call, style: Style, ty: &Type) -> Re
         Style::Buffer | Style::EscapedBuffer | Style::HexBuffer => {
             (!matches!(ty, Type::Buffer(_))).then_some("buffer")
         }
-        _ => ty.as_int().is_none().then_some("integer"),
+        _ => (ty.as_int().is_none() && *ty != Type::Dynamic).then_some("integer"),
     };
     expected.map_or(Ok(()), |expected| {
         Err(c.error(format!(

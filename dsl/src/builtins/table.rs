@@ -137,7 +137,7 @@ impl Draft {
         let value = c.map_value(map)?;
         let is_unfit = match &value {
             MapValue::Series(_) => true,
-            MapValue::Plain(ty) => is_operand && ty.as_int().is_none(),
+            MapValue::Plain(ty) => is_operand && ty.as_int().is_none() && *ty != Type::Dynamic,
             _ => false,
         };
         if is_unfit {

@@ -20,6 +20,8 @@ pub struct Map {
 /// The name of a map that user space fills, if the script has it: from a cgroup's id to three
 /// strings, which are its container's name, that container's id and its pod's name.
 pub const CONTAINERS: &str = "cgroup.containers";
+/// Starts the names of the maps that remember which threads descend from a process.
+pub const DESCENDANTS: &str = "descendants.";
 
 /// From `let @m = lruhash(100);`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -16,7 +16,7 @@ mod visit;
 
 pub use event::{Action, AfterRead, Event};
 pub use map::{Aggregation, Map, MapDeclaration, MapValue, Series, SeriesFold, Storage};
-pub use map::{CONTAINERS, QUANTILE_BITS, QUANTILE_BUCKETS, SKETCH_BITS};
+pub use map::{CONTAINERS, DESCENDANTS, QUANTILE_BITS, QUANTILE_BUCKETS, SKETCH_BITS};
 pub use op::{BinaryOp, Cause, EventField, FieldPart, Input, Op, Space, UnaryOp};
 pub use table::{Column, Layout, Statistic, Table};
 pub use visit::{Operand, walk, walk_mut};

@@ -52,6 +52,11 @@ impl Values<'_> {
                 return integer(out, conversion, int, record.word());
             }
             (Style::Fixed, ..) => return fixed(out, conversion, Number::read(ty, record)),
+            (style, Type::Dynamic, _) if style != Style::Text => {
+                let mut nearest = *record;
+                Number::read(ty, record);
+                return self.convert(out, conversion, &Type::I64, &mut nearest, notation);
+            }
             (Style::Pointer, _, Some(_)) => number::address(out, record.word()),
             (Style::Character, _, Some(_)) => notation.traced_text(out, &[record.word() as u8]),
             (Style::GfpFlags, _, Some(_)) => gfp::write(out, record.word()),

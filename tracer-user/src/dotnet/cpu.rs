@@ -1,11 +1,12 @@
 //! Tells running from waiting in the runtime's samples, which are of every thread.
 //!
-//! A sample says only whether its thread was in managed code. Outside it, the thread may sleep or
-//! run native code; inside, it may wait for a CPU. So the threads' CPU times are read as they run,
-//! and each thread has a balance: the time that it has used, less the time that its samples were
-//! given. A managed sample is given its time unless the balance is far overdrawn, and any other
-//! only what piles up beyond a margin. The totals then follow the kernel's, and a thread that
-//! alternates faster than the readings still has its time put in the right place.
+//! The threads' CPU times are read as they run, and each thread has a balance: the time that it has
+//! used, less the time that its samples were given. A sample at a place where threads wait is given
+//! only what piles up beyond a margin, and any other is given its time unless the balance is far
+//! overdrawn. The totals then follow the kernel's, and a thread that alternates faster than the
+//! readings still has its time put in the right place.
+//!
+//! A sample's own type is no guide to the place: from .NET 9 on, nearly all say "external".
 
 use std::collections::VecDeque;
 use std::fs;
@@ -13,7 +14,9 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use foldhash::HashMap;
+use sonde_dotnet::nettrace::Event;
 
+use super::names::Code;
 use super::threads;
 use crate::clock;
 
@@ -27,17 +30,42 @@ const MARGIN: i64 = 6_000_000;
 const FIRST_SAMPLE: u64 = 1_000_000;
 /// Readings that wait for their samples. The reader pauses when there are more.
 const MOST_READINGS: usize = 4096;
+const MOST_PLACES: usize = 1 << 16;
 
 /// When it was taken, and the nanoseconds that each thread had used.
 type Reading = (u64, HashMap<u32, u64>);
 
 #[derive(Default)]
 pub struct CpuTimes {
-    /// Without it, managed code counts as running and all else as waiting.
+    /// Without it, the place alone decides.
     source: Option<Receiver<Reading>>,
     /// The last reading before the current sample, and those after it.
     readings: VecDeque<Reading>,
     accounts: HashMap<u32, Account>,
+    /// By the address of a stack's innermost frame.
+    places: HashMap<u64, Place>,
+}
+
+struct Place {
+    /// Its method is known to block.
+    blocks: bool,
+    samples: u64,
+    /// Those from times in which their thread used no CPU.
+    idle_samples: u64,
+}
+
+/// Whether a sample that ends in this method is most likely a wait. Calls of native code can have
+/// no name.
+fn blocks(name: Option<&str>) -> bool {
+    let Some((class, method)) = name.and_then(|name| name.rsplit_once('.')) else {
+        return true;
+    };
+    let has = |words: &[&str]| words.iter().any(|word| method.contains(word));
+    match class {
+        _ if class.starts_with("Interop") => has(&["Wait", "Read", "Receive", "Accept", "Poll"]),
+        _ if class.starts_with("System.Threading") => has(&["Wait", "Sleep", "Join", "Enter"]),
+        _ => false,
+    }
 }
 
 #[derive(Default)]
@@ -69,12 +97,26 @@ impl CpuTimes {
     }
 
     /// How long the thread ran and how long it waited, since its last sample.
-    pub fn divide(&mut self, tid: u32, time: u64, is_managed: bool) -> [u64; 2] {
-        let used = self.used_by(tid, time);
-        self.accounts
-            .entry(tid)
-            .or_default()
-            .divide(time, used, is_managed)
+    pub fn divide(&mut self, tid: u32, sample: &Event<'_>, code: &Code) -> [u64; 2] {
+        let (used, leaf) = (self.used_by(tid, sample.time), sample.stack.first());
+        if self.places.len() > MOST_PLACES {
+            self.places.clear();
+        }
+        let place = self.places.entry(leaf.copied().unwrap_or(0));
+        let place = place.or_insert_with(|| Place {
+            blocks: blocks(
+                leaf.and_then(|&it| code.symbol(it))
+                    .as_ref()
+                    .map(|it| &*it.name),
+            ),
+            samples: 0,
+            idle_samples: 0,
+        });
+        let account = self.accounts.entry(tid).or_default();
+        place.samples += 1;
+        place.idle_samples += u64::from(used.is_some() && used == account.used);
+        let waits = place.blocks || 3 * place.idle_samples > 2 * place.samples;
+        account.divide(sample.time, used, !waits)
     }
 
     fn used_by(&mut self, tid: u32, time: u64) -> Option<u64> {
@@ -98,16 +140,16 @@ impl CpuTimes {
 }
 
 impl Account {
-    fn divide(&mut self, time: u64, used: Option<u64>, is_managed: bool) -> [u64; 2] {
+    fn divide(&mut self, time: u64, used: Option<u64>, may_run: bool) -> [u64; 2] {
         let last = self.last_sample.replace(time);
         let length = last.map_or(FIRST_SAMPLE, |last| time.saturating_sub(last));
         let gain = used.zip(std::mem::replace(&mut self.used, used));
         let running = match gain.map(|(now, before)| now.saturating_sub(before)) {
-            None if is_managed => length,
+            None if may_run => length,
             None => 0,
             Some(gain) => {
                 self.balance += gain as i64;
-                let spare = match is_managed {
+                let spare = match may_run {
                     true => self.balance + MARGIN,
                     false if gain > 0 => self.balance - MARGIN,
                     false => 0,
@@ -138,12 +180,12 @@ fn used(pid: u32, tid: u32) -> Option<u64> {
 mod tests {
     use super::*;
 
-    /// Milliseconds given to managed and to other samples, of 1,000 taken one a millisecond.
-    fn shares(is_managed: impl Fn(u64) -> bool, used: impl Fn(u64) -> u64) -> [u64; 2] {
+    /// Milliseconds given to samples at places that run and that wait, of 1,000 taken one a millisecond.
+    fn shares(may_run: impl Fn(u64) -> bool, used: impl Fn(u64) -> u64) -> [u64; 2] {
         let (mut account, mut totals) = (Account::default(), [0; 2]);
         for ms in 0..1000 {
-            let [running, _] = account.divide(ms * 1_000_000, Some(used(ms)), is_managed(ms));
-            totals[usize::from(!is_managed(ms))] += running;
+            let [running, _] = account.divide(ms * 1_000_000, Some(used(ms)), may_run(ms));
+            totals[usize::from(!may_run(ms))] += running;
         }
         totals.map(|total| (total + 10_000_000) / 20_000_000 * 20)
     }
@@ -153,7 +195,11 @@ mod tests {
         let (all, half) = (|ms| ms * 1_000_000, |ms| ms * 500_000);
         assert_eq!(shares(|_| true, all), [1000, 0], "spinning");
         assert_eq!(shares(|_| false, |_| 7), [0, 0], "asleep");
-        assert_eq!(shares(|_| false, all), [0, 1000], "in native code");
+        assert_eq!(
+            shares(|_| false, all),
+            [0, 1000],
+            "busy at a place that waits"
+        );
         assert_eq!(shares(|_| true, half), [500, 0], "sharing a CPU");
         assert_eq!(shares(|ms| ms % 4 < 2, half), [500, 0], "alternating");
     }

@@ -155,13 +155,8 @@ impl Names {
         self.code(address_space).is_some()
     }
 
-    /// An event's stack holds return addresses, which can be just past the end of the caller.
     pub fn symbol(&self, address_space: u64, address: u64) -> Option<Symbol> {
-        let code = self.code(address_space)?;
-        code.find(address).or_else(|| {
-            code.learn_more()?;
-            code.find(address)
-        })
+        self.code(address_space)?.symbol(address)
     }
 
     /// Makes stacks of the same methods equal. The runtime compiles a method several times as it
@@ -175,7 +170,7 @@ impl Names {
         };
         for bytes in addresses {
             let address = u64::from_ne_bytes(*bytes);
-            if let Some(Symbol { name, .. }) = self.symbol(code.address_space, address) {
+            if let Some(Symbol { name, .. }) = code.symbol(address) {
                 let mut unified = code.unified.borrow_mut();
                 *bytes = unified.entry(name).or_insert(address).to_ne_bytes();
             }
@@ -194,6 +189,14 @@ impl Code {
         self.source.take();
     }
 
+    pub fn symbol(&self, address: u64) -> Option<Symbol> {
+        self.find(address).or_else(|| {
+            self.learn_more()?;
+            self.find(address)
+        })
+    }
+
+    /// An event's stack holds return addresses, which can be just past the end of the caller.
     fn find(&self, address: u64) -> Option<Symbol> {
         let methods = lock(&self.methods);
         let method = (methods.find(address.wrapping_sub(1))).or_else(|| methods.find(address))?;

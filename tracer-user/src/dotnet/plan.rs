@@ -108,8 +108,9 @@ impl Plan {
         for point in &listener.points {
             let provider = Provider::new(&point.provider, point.keywords, point.level);
             self.enable(provider.with_arguments(&point.arguments));
-            self.needs_cpu_times |=
-                point.provider == SAMPLE_PROVIDER && reads(&DotnetEvents::SAMPLE_FIELDS);
+            if point.provider == SAMPLE_PROVIDER && reads(&DotnetEvents::SAMPLE_FIELDS) {
+                (self.needs_cpu_times, self.needs_names, self.config.stacks) = (true, true, true);
+            }
         }
         if reads(&DotnetEvents::ACTIVITY_FIELDS) {
             self.enable(Provider::new(TASKS.0, TASKS.1, 4));

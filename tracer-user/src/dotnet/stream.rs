@@ -26,8 +26,6 @@ const LATENESS: u64 = 250_000_000;
 const END_OF_BATCH: u64 = 5_000_000;
 /// How long a runtime may be silent after it was asked for the end of its session.
 const PATIENCE: u64 = 5_000_000_000;
-/// The `Type` of a sample that was taken in managed code.
-const MANAGED: u32 = 2;
 
 enum Bytes {
     Live(Session),
@@ -195,8 +193,8 @@ impl Stream {
         let binding = self.bindings[event.ty.index].get_or_insert_with(|| plan.bind(event.ty));
         let mut sample = [0; 2];
         if binding.is_sample && plan.needs_cpu_times {
-            let (tid, kind) = (self.threads.tid(event.thread), event.raw().u32());
-            sample = (self.cpu_times).divide(tid, event.time, kind == Some(MANAGED));
+            let tid = self.threads.tid(event.thread);
+            sample = self.cpu_times.divide(tid, &event, &self.code);
         }
         for &(probe, point) in &binding.probes {
             let mut firing = Firing {

@@ -26,7 +26,7 @@ pub fn divide(probe: &Probe, program: &Program, event: EventId) -> Result<Halves
         ..probe.body.clone()
     };
     let mut divider = Divider {
-        taint: Taint::of(&probe.body.code),
+        taint: Taint::of(&probe.body.code, program),
         whole: &probe.body.code,
         has_effect: new_reg(&mut early.regs),
         site: probe.site,
@@ -83,19 +83,6 @@ fn optimized(body: Function, probe: &Probe, program: &Program, event: EventId) -
     body
 }
 
-fn reads_machine(op: &Op) -> bool {
-    use Op::{AddressOf, Comm, Input, Load, Read, ReadText, SocketCookie, Stack};
-    let is_memory = matches!(
-        op,
-        Load { .. } | Read { .. } | ReadText { .. } | AddressOf { .. }
-    );
-    is_memory
-        || matches!(
-            op,
-            Input { .. } | Comm { .. } | Stack { .. } | SocketCookie { .. }
-        )
-}
-
 fn acts_on_machine(op: &Op) -> bool {
     use Op::{DebugPrint, Override, Signal, WriteUser};
     matches!(
@@ -114,7 +101,7 @@ fn refusal(site: SiteId, what: &str) -> EngineError {
 }
 
 struct Divider<'a> {
-    taint: Taint,
+    taint: Taint<'a>,
     whole: &'a [Inst],
     /// Its code is the block that is being written.
     early: Function,
@@ -142,7 +129,10 @@ impl Divider<'_> {
                 } => self.branch(*condition, [then, otherwise], is_certain)?,
                 Op::Return(_) => self.when(is_certain, |this| this.leave()),
                 op if acts_on_machine(op) => return Err(refusal(inst.site, "act on it")),
-                op if op.is_loop() || reads_machine(op) => {
+                op if op.is_loop()
+                    || self.taint.reads_machine(op)
+                    || self.taint.has_early_map(op) =>
+                {
                     late.extend(self.capture(inst)?);
                     continue;
                 }
@@ -189,18 +179,19 @@ impl Divider<'_> {
         }
     }
 
-    /// A read of the machine, or a loop.
+    /// A read of the machine or of a map about it, or a loop.
     fn capture(&mut self, mut inst: Inst) -> Result<Block> {
-        let (mut written, mut acts) = (Vec::new(), false);
+        let (mut written, mut acts, mut has_early_map) = (Vec::new(), false, false);
         walk(std::slice::from_ref(&inst), &mut |inner| {
             written.extend(inner.op.writes());
             acts |= acts_on_machine(&inner.op);
+            has_early_map |= self.taint.has_early_map(&inner.op);
         });
         if acts {
             return Err(refusal(inst.site, "act on it"));
         }
         let mut late = Block::new();
-        if !inst.op.is_loop() {
+        if self.taint.reads_machine(&inst.op) {
             late.push(self.capture_read(&inst)?);
         } else if self.taint.is_early(&inst) && !written.iter().any(|&it| self.taint.has(it)) {
             let results = self.read_outside(&inst, written);
@@ -210,10 +201,12 @@ impl Divider<'_> {
                 self.emit(assign(copy, dest.into()));
                 late.push(self.recall(dest, copy));
             }
+        } else if has_early_map {
+            return Err(refusal(inst.site, "look at a task that depends on a map"));
         } else {
             let mut outcome = Ok(());
             walk_mut(std::slice::from_mut(&mut inst), &mut |inner| {
-                if reads_machine(&inner.op) {
+                if self.taint.reads_machine(&inner.op) {
                     match self.capture_read(inner) {
                         Ok(recalled) => *inner = recalled,
                         Err(error) => outcome = Err(error),

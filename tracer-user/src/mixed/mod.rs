@@ -15,6 +15,7 @@ mod threads;
 
 use sonde_dsl::engine::Result;
 use sonde_dsl::ir::{Action, Block, Event, EventId, Function, Input, Inst, Leaf, Map, MapId};
+use sonde_dsl::ir::{CONTAINERS, DESCENDANTS};
 use sonde_dsl::ir::{MapValue, Op, Probe, Program, Reg, Shape, Word, walk};
 use sonde_dsl::types::{Clock, Type};
 
@@ -115,13 +116,23 @@ impl Split {
     }
 }
 
+/// Whether the map only remembers facts of the machine, so that using it is like reading one.
+fn describes_machine(program: &Program, map: MapId) -> bool {
+    let name = &program.maps[map.index()].name;
+    name == CONTAINERS || name.starts_with(DESCENDANTS)
+}
+
 /// Which probes, and which maps, are the evaluator's alone.
 fn place(program: &Program) -> (Vec<bool>, Vec<bool>) {
     let mut can_merge = Vec::from_iter(program.maps.iter().map(merge::is_possible));
     let maps_of = |probe: &Probe| {
         let mut maps: Vec<MapId> = Vec::new();
         walk(&probe.body.code, &mut |inst| {
-            if let Some(map) = inst.op.map() {
+            if let Some(map) = inst
+                .op
+                .map()
+                .filter(|&map| !describes_machine(program, map))
+            {
                 can_merge[map.index()] &= matches!(inst.op, Op::Aggregate { .. });
                 maps.push(map);
             }

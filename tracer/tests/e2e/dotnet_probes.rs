@@ -59,16 +59,17 @@ fn the_runtimes_events_have_fields_and_stacks() {
 fn a_programs_own_events_are_typed_as_they_arrive() {
     let text = format!(
         r#"{ORDERS}:* /args.total > 100/ {{ print(args); }}
-        {ORDERS}:* /args.customer == "Ann"/ {{ printf("%s %s %d\n", func, args.total, args.total * 100); }}
+        {ORDERS}:* /args.customer == "Ann"/ {{ printf("%s %s %d %.3f\n", func, args.total, args.total * 100, args.total / 2); }}
         {ORDERS}:* {{ @totals[args.customer] = sum(args.total); self.seen++; @seen = self.seen; }}
         {ORDERS}:Shipped {{ print((args, args.to.city, args.totl)); }}
+        {ORDERS}:Refunded {{ @by[args.total] = args.total; printa("%#x %@d!\n", @by); }}
         {ORDERS}:Plaecd {{ print("never"); }}"#
     );
     for version in DOTNET_VERSIONS {
         let out = script(&text).child(probed(version, "sell")).as_user().run();
         out.has(
-            "{ .customer = Zoë, .total = 100.25 }\nPlaced 100 10000\nPlaced 19.99 1999\n\
-             { .total = 250, .isLate = true }\n\
+            "{ .customer = Zoë, .total = 100.25 }\nPlaced 100 10000 50.000\nPlaced 19.99 1999 9.995\n\
+             { .total = 250, .isLate = true }\n0xfa 250!\n\
              ({ .to = { .city = Oslo }, .total = 7 }, Oslo, null)\n",
         );
         out.has("@totals[Zoë]: 100\n@totals[Ann]: 120\n@totals[null]: 257\n");
@@ -161,7 +162,7 @@ fn kernel_and_dotnet_probes_share_maps_in_the_order_of_their_events() {
          }}
          t:syscalls:sys_exit_getppid /pid == cpid/ {{ @all[probetype] = count(); @both = stats(4); }}
          {ORDERS}:Entered /args.number == 2/ {{ print(\"entered\"); @armed = 1; }}
-         t:syscalls:sys_exit_getppid /pid == cpid && @armed/ {{ print(args.ret > 0); }}
+         t:syscalls:sys_exit_getppid /descends_from(cpid) && @armed/ {{ print(args.ret > 0 && latency > 0); }}
          {ORDERS}:Left /@armed/ {{ print(\"left\"); @armed = 0; }}"
     );
     let out = script(text).child(probed(NEWEST, "mark=30")).run();
@@ -207,6 +208,43 @@ fn a_recording_is_replayed_on_its_own_clock() {
     assert!(count().run().stderr_has("cut off").value("@") > 0);
     std::fs::write(&file, "no trace at all, but some text").unwrap();
     count().fails("app.nettrace: byte 0");
+}
+
+#[test]
+fn the_table_of_the_runtimes_events_fits_their_bytes() {
+    use sonde_dotnet::nettrace::{Event, Reader};
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("all.nettrace");
+    let mut misfits = std::collections::BTreeMap::new();
+    for version in DOTNET_VERSIONS {
+        probed(version, "throw contend pack=20000 collect")
+            .env("DOTNET_EnableEventPipe", 1)
+            .env("DOTNET_EventPipeOutputPath", file.display())
+            .env(
+                "DOTNET_EventPipeConfig",
+                "Microsoft-Windows-DotNETRuntime:0xfffa17ff01f:5",
+            )
+            .run();
+        let mut reader = Reader::new(std::fs::File::open(&file).unwrap());
+        while let Some(event) = reader.next_event().unwrap() {
+            let (ty, count) = (event.ty, event.values().count());
+            let known = sonde_dotnet::manifest::event(&ty.provider, ty.id);
+            let lacks_fields =
+                count < ty.fields.len() && known.is_some_and(|it| it.version == ty.version);
+            let shorter = event
+                .payload
+                .split_last()
+                .map(|(_, payload)| Event { payload, ..event });
+            if lacks_fields || shorter.is_some_and(|it| it.values().count() == count) {
+                misfits.insert(
+                    (version, ty.name.clone(), ty.id, ty.version),
+                    event.payload.len(),
+                );
+            }
+        }
+        assert!(reader.types().len() > 50);
+    }
+    assert!(misfits.is_empty(), "{misfits:?}");
 }
 
 #[test]

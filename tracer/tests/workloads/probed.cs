@@ -1,4 +1,4 @@
-// Does what its arguments say, then what each line of its input says, and reports each as done.
+// Does what its arguments say, then what each line of its input says, which it reports as done.
 using System;
 using System.Diagnostics.Tracing;
 using System.Linq;
@@ -97,7 +97,6 @@ static class Probed
             _ => _ => Sell(),
         };
         for (int i = 0; i < count; i++) step(i);
-        Console.WriteLine($"done {line}");
     }
 
     static void Sell()
@@ -114,6 +113,10 @@ static class Probed
         GC.KeepAlive(Orders.Log);
         foreach (string word in args) Do(word);
         Console.WriteLine("ready");
-        while (Console.ReadLine() is string line) Do(line);
+        while (Console.ReadLine() is string line)
+        {
+            Do(line);
+            Console.WriteLine($"done {line}");
+        }
     }
 }
