@@ -49,7 +49,7 @@ fn compare(seed: u64) {
         "self:c /pid < 1 || @state % 3/",
     ];
     // A deferred probe cannot read the machine's memory at an address that comes from a map.
-    let text = script(seed, &heads, true).replace("(int8 *)($r & 255)", "(int8 *)(pid & 255)");
+    let text = script(seed, &heads, true).replace("(int8 *)($r & 255)", "(int8 *)\"short\"");
     let compiled = sonde_dsl::compile(Source::new("stdin", &text), &Default::default(), &Machine);
     let whole = compiled.program.unwrap();
 

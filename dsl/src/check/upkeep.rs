@@ -76,7 +76,12 @@ impl Checker<'_> {
 
     /// The hidden map of which threads are in a lineage, and its fields, as arguments.
     pub fn lineage(&mut self, lineage: Lineage) -> Result<[Rc<Expr>; 3]> {
-        let name = format!("{}{}.{}", ir::DESCENDANTS, lineage.ancestor, lineage.has_elders);
+        let name = format!(
+            "{}{}.{}",
+            ir::DESCENDANTS,
+            lineage.ancestor,
+            lineage.has_elders
+        );
         let map = self.hidden_map(&name, Some(Type::U64), Type::Bool)?;
         self.require(Chore::Inherit(lineage));
         self.require(Chore::ForgetTask(map));

@@ -38,7 +38,7 @@ type Reading = (u64, HashMap<u32, u64>);
 #[derive(Default)]
 pub struct CpuTimes {
     /// Without it, the place alone decides.
-    source: Option<Receiver<Reading>>,
+    source: Option<(u32, Receiver<Reading>)>,
     /// The last reading before the current sample, and those after it.
     readings: VecDeque<Reading>,
     accounts: HashMap<u32, Account>,
@@ -62,6 +62,8 @@ fn blocks(name: Option<&str>) -> bool {
     };
     let has = |words: &[&str]| words.iter().any(|word| method.contains(word));
     match class {
+        // An idle worker's wait is inlined here.
+        _ if method == "WorkerThreadStart" => true,
         _ if class.starts_with("Interop") => has(&["Wait", "Read", "Receive", "Accept", "Poll"]),
         _ if class.starts_with("System.Threading") => has(&["Wait", "Sleep", "Join", "Enter"]),
         _ => false,
@@ -82,8 +84,7 @@ impl CpuTimes {
         let read_all = move || {
             loop {
                 let spent = clock::spent();
-                let times = threads::list(pid).filter_map(|tid| Some((tid, used(pid, tid)?)));
-                if sender.send((clock::now(), times.collect())).is_err() {
+                if sender.send(read(pid)).is_err() {
                     return;
                 }
                 std::thread::sleep(PERIOD.max((clock::spent() - spent) * THRIFT));
@@ -91,7 +92,7 @@ impl CpuTimes {
         };
         let reader = std::thread::Builder::new().spawn(read_all);
         Self {
-            source: reader.is_ok().then_some(source),
+            source: reader.is_ok().then_some((pid, source)),
             ..Self::default()
         }
     }
@@ -120,9 +121,17 @@ impl CpuTimes {
     }
 
     fn used_by(&mut self, tid: u32, time: u64) -> Option<u64> {
-        while self.readings.back().is_none_or(|(at, _)| *at < time)
-            && let Ok(reading) = self.source.as_ref()?.try_recv()
+        let (pid, source) = self.source.as_ref()?;
+        while let latest = self.readings.back().map_or(0, |(at, _)| *at)
+            && latest < time
         {
+            // The last samples of a batch are newer than the last reading.
+            let reading = match source.try_recv() {
+                Ok(reading) if reading.0 <= latest => continue,
+                Ok(reading) => reading,
+                Err(_) if time < clock::now() => read(*pid),
+                Err(_) => return None,
+            };
             if self.accounts.len() > 2 * reading.1.len() {
                 self.accounts.retain(|tid, _| reading.1.contains_key(tid));
             }
@@ -135,7 +144,7 @@ impl CpuTimes {
         let ((start, before), (end, after)) =
             (at(self.readings.front()?)?, at(self.readings.back()?)?);
         let share = time.checked_sub(start)? as f64 / end.checked_sub(start)? as f64;
-        (time <= end).then(|| before + (after.saturating_sub(before) as f64 * share) as u64)
+        Some(before + (after.saturating_sub(before) as f64 * share) as u64)
     }
 }
 
@@ -161,6 +170,11 @@ impl Account {
         };
         [running, length - running]
     }
+}
+
+fn read(pid: u32) -> Reading {
+    let times = threads::list(pid).filter_map(|tid| Some((tid, used(pid, tid)?)));
+    (clock::now(), times.collect())
 }
 
 fn used(pid: u32, tid: u32) -> Option<u64> {
