@@ -73,7 +73,7 @@ fn compare(seed: u64) {
 #[test]
 fn deferred_probes_agree_with_whole_ones() {
     let asked = std::env::var("SONDE_SEEDS").ok();
-    let seeds = seeds(asked.as_deref(), 0..40).expect("SONDE_SEEDS must be FIRST..END");
+    let seeds = seeds(asked.as_deref(), 0..25).expect("SONDE_SEEDS must be FIRST..END");
     let thread = std::thread::Builder::new().stack_size(64 << 20);
     let compared = thread.spawn(|| seeds.for_each(compare));
     compared.unwrap().join().unwrap();

@@ -11,7 +11,6 @@
 mod capture;
 mod kernel;
 mod taint;
-mod threads;
 
 use sonde_dsl::engine::Result;
 use sonde_dsl::ir::{Action, Block, Event, EventId, Function, Input, Inst, Leaf, Map, MapId};
@@ -38,9 +37,6 @@ pub struct Split {
 
 impl Split {
     pub fn new(program: &Program) -> Result<Self> {
-        let mut program = program.clone();
-        let shares_threads = threads::release_from_upkeep(&mut program);
-        let program = &program;
         let (late_probes, late_maps) = place(program);
         let mut split = Self {
             kernel: Program {
@@ -58,9 +54,6 @@ impl Split {
                 if needs::runs_anywhere_else(&probe) {
                     split.numbers.push(None);
                     continue;
-                }
-                if shares_threads {
-                    threads::name_by_id(&mut probe.body.code);
                 }
                 split.defer(number, &mut probe, program)?;
             }
