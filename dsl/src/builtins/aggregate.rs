@@ -132,7 +132,7 @@ pub(super) const BUILTINS: &[Builtin] = &[
             @map = distinct(value)
 
             Estimates how many different values it was given, of any type but a stack. The standard
-            error is 1.6%, and memory does not grow past 4,096 counters for each key.
+            error is 1.6%, and a key takes about 10 KiB at most.
 
             > begin { @ = distinct("a"); @ = distinct("b"); @ = distinct("a"); }
             < @: 2

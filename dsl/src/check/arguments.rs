@@ -70,8 +70,13 @@ impl Checker<'_> {
         if !is_own && self.has_entry() {
             let saved_as = format!("args.{}", name.text);
             match self.at_entry(Some(&saved_as), |this| this.named_argument(name)) {
-                // The probe's own arguments make the better hint.
-                Err(Stop::Error(_)) if own.named.is_some() => {}
+                // Unless the entry has a name like it, the probe's own arguments make the better hint.
+                Err(Stop::Error(error))
+                    if own.named.is_some()
+                        && !error
+                            .hint
+                            .as_ref()
+                            .is_some_and(|hint| hint.starts_with("Did")) => {}
                 outcome => return outcome,
             }
         }

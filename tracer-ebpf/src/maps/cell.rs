@@ -15,6 +15,10 @@ use crate::codegen::{Buffer, Emitter};
 const ATTEMPTS_AT_EXTREME: u32 = 32;
 const ATTEMPTS_AT_UPDATE: u32 = 256;
 
+/// How many bytes of a sparse [`Cell::Maxima`] are kept together. A few keys then fit in a cache,
+/// and a key that has seen few values still takes little room.
+pub const MAXIMA_IN_A_PIECE: u32 = 64;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Cell {
     /// Each as a [`Buffer`].
@@ -164,11 +168,14 @@ impl Cell {
         }
     }
 
-    /// Writes the cell of a key that has had only this change. Not for an array.
+    /// Writes the cell of a key that has had only this change. Not for a whole histogram or sketch.
     pub fn start(&self, b: &mut Builder, at: Place, change: Change) {
         let (first, second): (Operand, Option<Operand>) = match (self, change) {
             (&Self::Moments { signed }, Change::Fold(value)) => {
                 return moments::start(b, at, value, signed);
+            }
+            (&Self::Maxima(count), Change::Fold(value)) => {
+                return start_maxima(b, at, count, value);
             }
             (Self::Mean { .. }, Change::Fold(value)) => (1.into(), Some(value)),
             (&Self::Extreme { flip }, Change::Fold(value)) => {
@@ -222,6 +229,21 @@ impl Cell {
             (_, Change::Fold(value)) => cx.atomic_add(at, value),
             (_, Change::Update { op, operand, old }) => update(cx, at, op, operand, old, lost),
         }
+    }
+}
+
+/// Writes every word, since `at` may be on the stack, which a variable cannot index.
+fn start_maxima(b: &mut Builder, at: Place, count: u32, value: Operand) {
+    let (index, byte) = (b.shr(value, 8), b.and(value, 0xff));
+    let (home, within) = (b.and(index, !7), b.and(index, 7));
+    let shift = b.shl(within, 3);
+    let word = b.shl(byte, shift);
+    for offset in (0..count).step_by(8) {
+        let distance = b.xor(home, offset);
+        let borrowed = b.sub(distance, 1);
+        let if_home = b.alu(Alu::SignedShr, borrowed, 63);
+        let part = b.and(word, if_home);
+        b.store_word(at.plus(offset), part);
     }
 }
 

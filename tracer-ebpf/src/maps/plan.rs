@@ -6,7 +6,7 @@ use sonde_dsl::engine::{EngineError, Result};
 use sonde_dsl::ir::{Map, MapId, Program, Shape, Storage};
 
 use super::cache::Cache;
-use super::cell::Cell;
+use super::cell::{Cell, MAXIMA_IN_A_PIECE};
 use super::key::{KeyLayout, longest_key};
 use super::pool::{Capacity, Pool, RESERVE_ENTRIES, Start};
 use super::scalar::Scalar;
@@ -177,7 +177,7 @@ impl<'a> Planner<'a> {
         let sparse = scattered && cell.is_array();
         let cell = match cell {
             Cell::Buckets(_) if sparse => Cell::Total,
-            Cell::Maxima(_) if sparse => Cell::Extreme { flip: 0 },
+            Cell::Maxima(_) if sparse => Cell::Maxima(MAXIMA_IN_A_PIECE),
             whole => whole,
         };
         let shares = self.shared.is_some() && !evicts;

@@ -44,12 +44,14 @@ impl Total {
                 let buckets = (0..count).map(|bucket| (bucket, words.word()));
                 Self::Buckets(buckets.filter(|&(_, count)| count != 0).collect())
             }
-            Cell::Maxima(count) => {
-                let maxima = (0..count).zip(bytes.iter().map(|&byte| u64::from(byte)));
-                Self::Maxima(maxima.filter(|&(_, byte)| byte != 0).collect())
-            }
+            Cell::Maxima(count) => Self::maxima(0, &bytes[..count as usize]),
             Cell::Moments { .. } => Self::Moments(moments::decode(words).into()),
         }
+    }
+
+    fn maxima(first: u32, bytes: &[u8]) -> Self {
+        let maxima = (first..).zip(bytes.iter().map(|&byte| u64::from(byte)));
+        Self::Maxima(maxima.filter(|&(_, byte)| byte != 0).collect())
     }
 
     fn merge(&mut self, other: Self) {
@@ -111,10 +113,9 @@ impl Totals {
     pub fn add_entry(&mut self, table: &Table, key: &[u8], cell: &[u8]) {
         let total = if table.sparse {
             let bucket = Record(key).word() as u32 >> tag::BUCKET_SHIFT;
-            let element = vec![(bucket, Record(cell).word())];
             match table.cell {
-                Cell::Total => Total::Buckets(element),
-                _ => Total::Maxima(element),
+                Cell::Maxima(count) => Total::maxima(bucket * count, &cell[..count as usize]),
+                _ => Total::Buckets(vec![(bucket, Record(cell).word())]),
             }
         } else {
             Total::decode(&table.cell, cell)

@@ -6,7 +6,7 @@ use super::{Room, SPILL_HEADER, Table, count_failure};
 use crate::asm::{Control, Label, Operand, Place, Var};
 use crate::codegen::Emitter;
 use crate::events::SPILL;
-use crate::maps::cell::{Cell, Change, Search};
+use crate::maps::cell::{Cell, Change, MAXIMA_IN_A_PIECE, Search};
 use crate::maps::pool::{Pool, state};
 
 impl Table {
@@ -49,15 +49,16 @@ impl Table {
 
     /// Whether a cell is a whole histogram or sketch.
     fn is_dense(&self) -> bool {
-        self.cell.is_array()
+        self.cell.is_array() && !self.sparse
     }
 
     /// Returns 0 or a negative errno.
     fn change_in(&self, cx: &mut Emitter<'_>, room: Room, change: Change) -> Var {
         let (bucket, change) = match change {
             Change::Fold(value) if self.sparse && self.cell != Cell::Total => {
-                let (index, byte) = (cx.shr(value, 8), cx.and(value, 0xff));
-                (Some(index.into()), Change::Fold(byte.into()))
+                let span = MAXIMA_IN_A_PIECE << 8;
+                let (piece, within) = (cx.shr(value, span.ilog2()), cx.and(value, span - 1));
+                (Some(piece.into()), Change::Fold(within.into()))
             }
             Change::Fold(bucket) if self.sparse => (Some(bucket), Change::Fold(1.into())),
             _ => (None, change),

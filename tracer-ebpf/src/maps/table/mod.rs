@@ -36,7 +36,7 @@ pub struct Table {
     pub evicts: bool,
     /// Keys come and go, so a pointer to a value may come to point at another key's.
     pub deletes: bool,
-    /// Each element of a histogram or sketch has a key of its own, so empty ones take no room.
+    /// Each bucket of a histogram, or piece of a sketch, has a key of its own, so empty ones take no room.
     pub sparse: bool,
     /// An update that no pool takes is sent to user space.
     pub spills: bool,

@@ -57,7 +57,10 @@ fn stacks_are_pushed_and_a_dead_store_stalls_nothing() {
     );
     let sonde = serve(["--push", &url, "--push-name", "shop{zone=a}", "-e", &text]);
     let calls = |folded: &Output| -> u64 {
-        let lines = folded.stdout.lines().filter(|line| line.contains("call_repeatedly"));
+        let lines = folded
+            .stdout
+            .lines()
+            .filter(|line| line.contains("call_repeatedly"));
         lines
             .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
             .sum()
