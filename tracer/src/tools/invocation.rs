@@ -132,7 +132,9 @@ impl Invocation {
         let mut text = self.tool.text.to_owned();
         if let Some(template) = self.entries("probe").next() {
             let probe = self.probe(template)?;
-            if text.contains("\n$2") {
+            // `--show` needs no pattern, and then leaves both to the command line.
+            let pattern = self.flags.pattern.and_then(|name| self.flags.text(name));
+            if pattern.is_some() && text.contains("\n$2") {
                 text = text.replace("\n$2", &format!("\n{}", pattern::returns(&probe)?));
             }
             text = text.replace("\n$1", &format!("\n{probe}"));
