@@ -117,7 +117,7 @@ impl Context<'_> {
             ..
         } = self.session;
         cached(runtime, || {
-            Runtime::new(dump.clone(), host(), observer.clone())
+            Runtime::new(dump.clone(), *host, observer.clone())
         })
     }
 

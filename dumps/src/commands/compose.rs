@@ -66,10 +66,12 @@ impl Rooted {
                 .static_roots()
                 .iter()
                 .filter(|it| it.thread == thread.number);
+            let unnamed = runtime.thread_statics(thread);
             let roots = runtime
                 .stack_roots(thread)
                 .iter()
                 .chain(statics)
+                .chain(&unnamed)
                 .map(|it| it.object);
             let mut seen = crate::runtime::marks::Marks::new(heap);
             let mut queue: VecDeque<_> = roots

@@ -31,6 +31,9 @@ pub struct GcRoot {
     /// For one object: leave out the roots on stacks
     #[arg(long)]
     nostacks: bool,
+    /// All roots are shown in any case
+    #[arg(long, hide = true)]
+    all: bool,
 }
 
 #[derive(Serialize)]

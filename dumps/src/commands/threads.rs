@@ -1,7 +1,5 @@
 //! Listing and choosing threads, and the objects on their stacks.
 
-use std::rc::Rc;
-
 use anyhow::{Context as _, Result};
 use clap::Args;
 use foldhash::HashSet;
@@ -9,8 +7,10 @@ use serde::Serialize;
 
 use super::number;
 use super::shown::Brief;
+use super::stacks::Label;
 use crate::output::{Hex, Output, Subject, joined, row};
 use crate::runtime::Runtime;
+use crate::runtime::roots::Place;
 use crate::runtime::threads::Thread;
 use crate::session::Context;
 
@@ -211,7 +211,7 @@ pub struct StackObjects {
 #[derive(Serialize)]
 struct Mention {
     /// A register's name, or an address on the stack.
-    place: Rc<str>,
+    place: String,
     #[serde(flatten)]
     object: Brief,
 }
@@ -224,43 +224,21 @@ row!(
 
 impl StackObjects {
     pub fn run(self, context: &Context, output: &mut Output) -> Result<()> {
-        /// In the kernel's order.
-        const REGISTERS: [&str; 15] = [
-            "r15", "r14", "r13", "r12", "rbp", "rbx", "r11", "r10", "r9", "r8", "rax", "rcx",
-            "rdx", "rsi", "rdi",
-        ];
-        /// How far the outermost managed frame may reach.
-        const LAST_FRAME: u64 = 16 << 10;
         let runtime = context.runtime()?;
-        let (threads, heap) = (context.threads(&self.threads)?, runtime.heap()?);
+        let threads = context.threads(&self.threads)?;
+        runtime.heap()?;
         output.list("objects", "")?;
         for thread in threads {
-            output.note(format_args!(
-                "{}\n      SP/REG Object       Name",
-                super::stacks::Label::new(runtime, thread).heading()
-            ))?;
-            let native = runtime.native(thread).context("the thread has ended")?;
-            let start = native.stack_pointer() & !7;
-            let last = runtime
-                .stack(thread)
-                .iter()
-                .map(|frame| frame.stack_pointer)
-                .max();
-            let end = last.unwrap_or(start).saturating_add(LAST_FRAME);
-            let slots = (start..end.min(runtime.dump.core.extent(start).unwrap_or(0))).step_by(8);
-            let on_stack = slots.filter_map(|slot| Some((Err(slot), runtime.dump.word(slot)?)));
+            output.note(Label::new(runtime, thread).heading())?;
+            output.note("      SP/REG Object       Name")?;
             let mut seen = HashSet::default();
-            for (place, word) in REGISTERS
-                .map(Ok)
-                .into_iter()
-                .zip(native.registers)
-                .chain(on_stack)
-            {
-                let object = heap.segment(word).and_then(|_| runtime.object(word));
-                let is_wanted = |ty: &Rc<_>| self.filter.admits(runtime, ty) && !ty.is_free();
-                if let Some(object) = object.filter(|it| is_wanted(&it.ty) && seen.insert(word)) {
+            for (place, object) in runtime.mentions(thread) {
+                if self.filter.admits(runtime, &object.ty) && seen.insert(object.address) {
                     output.row(&Mention {
-                        place: place.map_or_else(|slot| Hex(slot).to_string().into(), Into::into),
+                        place: match place {
+                            Place::Register(name) => name.into(),
+                            Place::Slot(slot) => Hex(slot).to_string(),
+                        },
                         object: Brief::new(runtime, &object).from(Subject::thread(thread.number)),
                     })?;
                 }

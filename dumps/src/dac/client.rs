@@ -1,6 +1,6 @@
 //! sonde's side: it starts the DAC's process, sends it calls and answers its questions.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -23,10 +23,19 @@ pub const CONTEXT_FLAGS: u32 = 0x10_0003;
 
 pub struct Client {
     dump: Rc<Dump>,
+    patch: Option<Patch>,
+    has_crashed: Cell<bool>,
     origin: String,
     child: RefCell<Child>,
     /// Or why the conversation ended. From then on every call fails.
     wire: RefCell<Result<Wire, String>>,
+}
+
+/// A number that the DAC is to see in place of the dump's.
+#[derive(Clone, Copy)]
+pub struct Patch {
+    pub address: u64,
+    pub value: u32,
 }
 
 /// What a call that succeeded gave back.
@@ -45,7 +54,7 @@ impl Reply {
 
 impl Client {
     /// `host` runs [`super::serve`]. Also returns the library's `IXCLRDataProcess`.
-    pub fn start(dump: Rc<Dump>, mut host: Command) -> Result<(Self, u64)> {
+    pub fn start(dump: Rc<Dump>, mut host: Command, patch: Option<Patch>) -> Result<(Self, u64)> {
         let (library, origin) = locate(&dump)?;
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(PATIENCE))?;
@@ -61,6 +70,8 @@ impl Client {
             child: child.context("cannot start a process for the DAC")?.into(),
             wire: Ok(Wire::new(ours)?).into(),
             dump,
+            patch,
+            has_crashed: false.into(),
             origin,
         };
         let greeting = client.converse(|wire| {
@@ -75,7 +86,10 @@ impl Client {
         Ok((client, process))
     }
 
-    /// Fails if the DAC has crashed or hung, which makes the answers since then worthless.
+    pub fn has_crashed(&self) -> bool {
+        self.has_crashed.get()
+    }
+
     pub fn check(&self) -> Result<()> {
         let wire = self.wire.borrow();
         let explain = |fate| anyhow!("the DAC from {} {fate}", self.origin);
@@ -105,7 +119,10 @@ impl Client {
                 format!("gave no answer in {} s", PATIENCE.as_secs())
             }
             (ErrorKind::InvalidData, _) | (_, Err(_)) => "gave a senseless answer".into(),
-            (_, Ok(status)) => format!("crashed ({status})"),
+            (_, Ok(status)) => {
+                self.has_crashed.set(true);
+                format!("crashed ({status})")
+            }
         };
         *wire = Err(fate + "; the dump may be damaged, or the DAC may not match it");
         None
@@ -138,6 +155,13 @@ impl Client {
                 (wire::PAGE, address) => {
                     let mut page = [0; PAGE];
                     let is_there = self.dump.load(address, &mut page);
+                    if let Some(patch) = self.patch
+                        && let Some(rest) =
+                            page.get_mut(patch.address.wrapping_sub(address) as usize..)
+                        && let Some(place) = rest.first_chunk_mut()
+                    {
+                        *place = patch.value.to_le_bytes();
+                    }
                     wire.put_bytes(if is_there { &page } else { &[] })?;
                 }
                 (wire::REGISTERS, id) => {

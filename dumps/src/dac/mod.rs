@@ -12,11 +12,13 @@ mod target;
 mod walks;
 mod wire;
 
+use std::cell::{Cell, RefCell};
 use std::process::Command;
 use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 
+pub use self::client::Patch;
 use self::client::{Client, Reply};
 pub use self::host::serve;
 pub use self::wire::Argument::{self, Out, Visitor, Word};
@@ -27,6 +29,7 @@ use crate::record::{Plain, decode_all};
 /// The first three methods of every interface are `IUnknown`'s.
 const FIRST_SLOT: u64 = 3;
 const BATCH: usize = 1024;
+const MOST_RESTARTS: u32 = 200;
 const LONGEST_NAME: usize = 16 << 10;
 const LONGEST_LIST: u32 = 1 << 22;
 
@@ -64,12 +67,49 @@ pub enum Sos {
     StaticBaseAddress = 1400, ThreadStaticBaseAddress,
 }
 
+/// Makes a command that calls [`serve`].
+pub type Host = fn() -> Command;
+
 pub struct Dac {
+    dump: Rc<Dump>,
+    host: Host,
+    link: RefCell<Link>,
+    /// How many more times it may be started again.
+    restarts: Cell<u32>,
+}
+
+/// One process of the DAC.
+struct Link {
     client: Client,
     /// `IXCLRDataProcess`.
     process: u64,
     /// By number; 0 where the runtime has none.
     interfaces: [u64; 15],
+}
+
+impl Link {
+    fn new(dump: Rc<Dump>, host: Host, patch: Option<Patch>) -> Result<Self> {
+        let (client, process) = Client::start(dump, host(), patch)?;
+        let queries = INTERFACES.map(|(_, id)| Call {
+            interface: process,
+            slot: 0,
+            arguments: vec![Argument::In(guid(id).into()), out::<u64>()],
+        });
+        let mut interfaces = [0; 15];
+        for ((number, _), reply) in INTERFACES.iter().zip(client.call_all(&queries)) {
+            interfaces[usize::from(*number)] = reply.map_or(0, |reply| reply.get(0));
+        }
+        client.check()?;
+        ensure!(
+            interfaces[13] != 0,
+            "the dump's runtime is too old; sonde reads .NET 8 and later"
+        );
+        Ok(Self {
+            client,
+            process,
+            interfaces,
+        })
+    }
 }
 
 pub fn out<T>() -> Argument {
@@ -87,43 +127,65 @@ fn method(interface: u64, place: u64, words: &[u64], rest: &[Argument]) -> Call 
 }
 
 impl Dac {
-    pub fn start(dump: Rc<Dump>, host: Command) -> Result<Self> {
-        let (client, process) = Client::start(dump, host)?;
-        let queries = INTERFACES.map(|(_, id)| Call {
-            interface: process,
-            slot: 0,
-            arguments: vec![Argument::In(guid(id).into()), out::<u64>()],
-        });
-        let mut interfaces = [0; 15];
-        for ((number, _), reply) in INTERFACES.iter().zip(client.call_all(&queries)) {
-            interfaces[usize::from(*number)] = reply.map_or(0, |reply| reply.get(0));
-        }
-        client.check()?;
-        let dac = Self {
-            client,
-            process,
-            interfaces,
-        };
-        (dac.has(Sos::TraverseLoaderHeap).then_some(dac))
-            .context("the dump's runtime is too old; sonde reads .NET 8 and later")
+    pub fn start(dump: Rc<Dump>, host: Host) -> Result<Self> {
+        Self::new(dump, host, None)
     }
 
+    /// Another process, which sees one number of the dump changed.
+    pub fn patched(&self, patch: Patch) -> Result<Self> {
+        Self::new(self.dump.clone(), self.host, Some(patch))
+    }
+
+    fn new(dump: Rc<Dump>, host: Host, patch: Option<Patch>) -> Result<Self> {
+        Ok(Self {
+            link: Link::new(dump.clone(), host, patch)?.into(),
+            restarts: MOST_RESTARTS.into(),
+            dump,
+            host,
+        })
+    }
+
+    /// Fails if the DAC has crashed or hung, which makes the answers since then worthless.
     pub fn check(&self) -> Result<()> {
-        self.client.check()
+        self.link.borrow().client.check()
+    }
+
+    /// If `work` crashes the DAC, gives `None` and starts another. `work` must keep no answer.
+    pub fn survive<T>(&self, work: impl FnOnce(&Self) -> T) -> Option<T> {
+        self.check().ok()?;
+        let outcome = work(self);
+        if !self.link.borrow().client.has_crashed() {
+            return Some(outcome);
+        }
+        self.restarts.set(self.restarts.get().checked_sub(1)?);
+        self.link
+            .replace(Link::new(self.dump.clone(), self.host, None).ok()?);
+        None
+    }
+
+    fn process(&self) -> u64 {
+        self.link.borrow().process
+    }
+
+    fn interface(&self, which: Sos) -> u64 {
+        self.link.borrow().interfaces[which as usize / 100]
     }
 
     pub fn has(&self, which: Sos) -> bool {
-        self.interfaces[which as usize / 100] != 0
+        self.interface(which) != 0
+    }
+
+    fn perform_all(&self, calls: &[Call]) -> Vec<Option<Reply>> {
+        self.link.borrow().client.call_all(calls)
     }
 
     fn perform(&self, call: Call) -> Option<Reply> {
         let is_valid = call.interface != 0;
-        is_valid.then(|| self.client.call_all(&[call]).pop()?)?
+        is_valid.then(|| self.perform_all(&[call]).pop()?)?
     }
 
     fn sos(&self, which: Sos, words: &[u64], rest: &[Argument]) -> Call {
-        let interface = self.interfaces[which as usize / 100];
-        method(interface, which as u64 % 100, words, rest)
+        method(self.interface(which), which as u64 % 100, words, rest)
     }
 
     pub fn call(&self, which: Sos, words: &[u64], rest: &[Argument]) -> Option<Reply> {
@@ -140,7 +202,7 @@ impl Dac {
         let mut calls = (words.into_iter()).map(move |words| self.sos(which, words.as_ref(), rest));
         let batches = std::iter::from_fn(move || {
             let batch: Vec<_> = calls.by_ref().take(BATCH).collect();
-            (!batch.is_empty() && self.has(which)).then(|| self.client.call_all(&batch))
+            (!batch.is_empty() && self.has(which)).then(|| self.perform_all(&batch))
         });
         batches.flatten()
     }

@@ -48,7 +48,7 @@ records! {
     Generation { first_segment: u64, start: u64, allocation: [u64; 2] }
     HeapData {
         _address: u64, allocated: u64, _background: [u64; 7], _generations: [u64; 16],
-        ephemeral_segment: u64, _rest: [u64; 10],
+        ephemeral_segment: u64, _finalization: [u64; 7], bounds: [u64; 2], _cards: u64,
     }
     SegmentData {
         _address: u64, allocated: u64, committed: u64, _reserved: u64, _used: u64, start: u64,
@@ -65,6 +65,6 @@ records! {
         _register: [u32; 3], address: u64, object: u64, flags: u32, is_internal: u32,
         source: u64, stack_pointer: u64,
     }
-    JitManager { address: u64, code_kind: u32, _heaps: u64 }
+    JitManager { address: u64, _code_kind: u32, _heaps: u64 }
     CodeHeap { is_host: u32, start: u64, end: u64 }
 }

@@ -63,7 +63,7 @@ impl Dac {
         const FRAME_DATA: u64 = 0xf000_0000;
         let result = [out::<u64>()];
         let task = self.hold(method(
-            self.process,
+            self.process(),
             TASK_BY_OS_THREAD_ID,
             &[os_id.into()],
             &result,
@@ -79,7 +79,7 @@ impl Dac {
         let steps: Vec<_> = step.iter().cycle().take(3 * 16).cloned().collect();
         let mut frames = Vec::new();
         while frames.len() < MOST_FRAMES {
-            for [context, transition, next] in self.client.call_all(&steps).as_chunks().0 {
+            for [context, transition, next] in self.perform_all(&steps).as_chunks().0 {
                 let Some(context) = context.as_ref().filter(|reply| reply.status == 0) else {
                     return Some((frames, context.is_some()));
                 };
@@ -103,12 +103,17 @@ impl Dac {
         const END: u64 = 26;
         const ADDRESS_MAP: u64 = 11;
         const MOST_RANGES: usize = 8192;
-        let started = self.perform(method(self.process, START, &[address, 0], &[out::<u64>()]))?;
+        let started = self.perform(method(
+            self.process(),
+            START,
+            &[address, 0],
+            &[out::<u64>()],
+        ))?;
         let position: u64 = started.get(0);
         let arguments = [Argument::In(position.to_le_bytes().into()), out::<u64>()];
         let instance =
-            (position != 0).then(|| self.hold(method(self.process, NEXT, &[], &arguments)))?;
-        self.perform(method(self.process, END, &[position], &[]));
+            (position != 0).then(|| self.hold(method(self.process(), NEXT, &[], &arguments)))?;
+        self.perform(method(self.process(), END, &[position], &[]));
         let buffers = [
             Word(MOST_RANGES as u64),
             out::<u32>(),

@@ -4,7 +4,7 @@ use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
 use super::activity::{Activity, caller};
-use super::{Finding, Kind, LISTED, alike, stacks};
+use super::{Finding, Kind, LISTED, grouped_by, stacks};
 use crate::commands::pool::Work;
 use crate::output::{Hex, counted, grouped};
 use crate::runtime::Runtime;
@@ -28,7 +28,7 @@ pub fn findings(runtime: &Runtime) -> Result<Vec<Finding>> {
         matches!(Activity::of(runtime, thread), Activity::Task(_))
             && !caller(runtime, thread).is_some_and(|name| is_entry(&name))
     });
-    let groups = alike(runtime, &blocked.collect::<Vec<_>>());
+    let groups = grouped_by(&blocked.collect::<Vec<_>>(), |it| caller(runtime, it));
     if !groups.is_empty() {
         let chains = Chains::new(runtime, &queued)?;
         findings.extend(groups.iter().map(|group| chains.finding(group)));

@@ -6,6 +6,7 @@ mod growth;
 mod locks;
 
 use std::fmt::Display;
+use std::hash::Hash;
 
 use anyhow::Result;
 use clap::Args;
@@ -88,16 +89,14 @@ fn labels(runtime: &Runtime, threads: &[&Thread]) -> Vec<Label> {
     threads.iter().map(|it| Label::new(runtime, it)).collect()
 }
 
-/// The threads that have the same calls, in the order of the first of each.
-fn alike<'a>(runtime: &Runtime, threads: &[&'a Thread]) -> Vec<Vec<&'a Thread>> {
+/// The groups are in the order of their first threads.
+fn grouped_by<'a, K: Hash + Eq>(
+    threads: &[&'a Thread],
+    key: impl Fn(&Thread) -> K,
+) -> Vec<Vec<&'a Thread>> {
     let (mut groups, mut places) = (Vec::new(), foldhash::HashMap::default());
     for &thread in threads {
-        let calls: Vec<_> = runtime
-            .calls(thread)
-            .iter()
-            .map(|it| it.1.address)
-            .collect();
-        let place = *places.entry(calls).or_insert(groups.len());
+        let place = *places.entry(key(thread)).or_insert(groups.len());
         groups.resize_with(groups.len().max(place + 1), Vec::new);
         groups[place].push(thread);
     }
@@ -111,7 +110,12 @@ fn stacks(runtime: &Runtime, threads: &[&Thread]) -> Vec<SharedStack> {
             .map(|it| FrameRow::new(runtime, group[0], it.0))
             .collect(),
     };
-    alike(runtime, threads).into_iter().map(shared).collect()
+    let methods =
+        |thread: &Thread| Vec::from_iter(runtime.calls(thread).iter().map(|it| it.1.address));
+    grouped_by(threads, methods)
+        .into_iter()
+        .map(shared)
+        .collect()
 }
 
 impl Diagnose {

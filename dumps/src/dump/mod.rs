@@ -36,7 +36,7 @@ impl Dump {
 
     pub(crate) fn runtime(&self) -> Result<&Image> {
         (self.images.iter().find(|image| image.name() == RUNTIME))
-            .with_context(|| format!("not a dump of a .NET process: it has no {RUNTIME}"))
+            .with_context(|| format!("the dump has no {RUNTIME}: it is not of a .NET process, or is of a single-file or Native AOT one"))
     }
 
     pub(crate) fn image_at(&self, address: u64) -> Option<&Image> {

@@ -153,6 +153,7 @@ impl Runtime {
                 Holder::Handle(kind) => format!("handle {kind}"),
                 Holder::Statics => "statics".into(),
                 Holder::Finalizer => "finalizer".into(),
+                Holder::Frozen => "frozen".into(),
             };
             let label = nodes.add_type(&kind, "");
             let target = numbers.number(root.object);

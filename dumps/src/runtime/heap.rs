@@ -189,6 +189,17 @@ impl Runtime {
         self.dac.check()
     }
 
+    pub fn frozen_objects(&self) -> Result<Vec<u64>> {
+        let (heap, mut window, mut found) = (self.heap()?, Window::new(&self.dump), Vec::new());
+        for segment in heap.segments.iter().filter(|it| it.space == Space::Frozen) {
+            let mut objects = Objects::new(self, heap, segment);
+            found.extend(std::iter::from_fn(|| {
+                Some(objects.next(&mut window)?.address)
+            }));
+        }
+        Ok(found)
+    }
+
     /// The objects that some addresses point at or into. Each segment is walked at most once.
     pub fn objects_holding(&self, addresses: &mut [&mut u64]) {
         let Ok(heap) = self.heap() else { return };

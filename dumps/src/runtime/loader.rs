@@ -41,16 +41,16 @@ impl Runtime {
             collectible: self.committed(self.heaps_of(others)),
             ..LoaderMemory::default()
         };
-        let managers = self.dac.list_of::<JitManager>(Sos::JitManagerList, &[], 1);
-        let heaps = managers
-            .into_iter()
-            .flatten()
-            .filter_map(|it| self.dac.list(Sos::CodeHeapList, &[it.address]));
+        let manager = (self.dac).call(Sos::JitManagerList, &[1], &[out::<JitManager>(), Word(0)]);
+        let heaps = manager.and_then(|it| {
+            self.dac
+                .list(Sos::CodeHeapList, &[it.get::<JitManager>(0).address])
+        });
         for CodeHeap {
             is_host,
             start,
             end,
-        } in heaps.flatten()
+        } in heaps.unwrap_or_default()
         {
             const EXPLICIT: u64 = 1;
             match is_host {

@@ -34,10 +34,10 @@ impl Runtime {
     pub fn method(&self, address: u64) -> Option<Rc<Method>> {
         self.methods.get(address, || {
             let rest = [out::<MethodData>(), Word(0), Word(0), Word(0)];
-            let data: MethodData = self
-                .dac
-                .call(Sos::MethodDescData, &[address, 0], &rest)?
-                .get(0);
+            // Frames and stubs give addresses that may be no method, on which the DAC can crash.
+            let reply =
+                (self.dac).survive(|dac| dac.call(Sos::MethodDescData, &[address, 0], &rest));
+            let data: MethodData = reply??.get(0);
             let defined = || self.metadata(&*self.module(data.module)?)?.name(data.token);
             let name = self.dac.name(Sos::MethodDescName, address).or_else(defined);
             let name = readable(&name.unwrap_or_else(|| format!("<method {address:x}>"))).into();

@@ -5,6 +5,7 @@
 
 pub mod exceptions;
 pub mod graph;
+mod handles;
 pub mod heap;
 pub mod loader;
 pub mod locks;
@@ -22,7 +23,7 @@ pub mod types;
 pub mod values;
 
 use std::cell::{OnceCell, RefCell};
-use std::process::Command;
+
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
@@ -36,7 +37,7 @@ use self::threads::Thread;
 use self::types::Type;
 use crate::Observer;
 use crate::dac::records::KnownTypes;
-use crate::dac::{Dac, Sos};
+use crate::dac::{Dac, Host, Sos};
 use crate::dump::Dump;
 
 pub struct Runtime {
@@ -50,6 +51,7 @@ pub struct Runtime {
     /// By an address in their code.
     methods_at: Memo<Rc<Method>>,
     sources: Memo<Rc<methods::Source>>,
+    transitions: Memo<String>,
     all_modules: OnceCell<Vec<Rc<Module>>>,
     name_offset: OnceCell<Option<u64>>,
     threads: OnceCell<Vec<Thread>>,
@@ -92,7 +94,7 @@ pub fn cached<T>(cell: &OnceCell<T>, make: impl FnOnce() -> Result<T>) -> Result
 }
 
 impl Runtime {
-    pub fn new(dump: Rc<Dump>, host: Command, observer: Rc<dyn Observer>) -> Result<Self> {
+    pub fn new(dump: Rc<Dump>, host: Host, observer: Rc<dyn Observer>) -> Result<Self> {
         let dac = Dac::start(dump.clone(), host)?;
         let known = dac.get::<KnownTypes>(Sos::UsefulGlobals, &[]);
         dac.check()?;
@@ -106,6 +108,7 @@ impl Runtime {
             methods: Memo::new(),
             methods_at: Memo::new(),
             sources: Memo::new(),
+            transitions: Memo::new(),
             all_modules: OnceCell::new(),
             name_offset: OnceCell::new(),
             threads: OnceCell::new(),

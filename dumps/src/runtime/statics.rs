@@ -132,6 +132,27 @@ impl Runtime {
         types
     }
 
+    /// From .NET 9, all of a thread's statics hang from one array, which the DAC does not report.
+    /// The runtime's record of the thread points to a block that has the array, and points back.
+    pub fn thread_statics(&self, thread: &Thread) -> Option<Root> {
+        const RECORD: u64 = 1024;
+        thread
+            .number
+            .filter(|_| self.dac.has(Sos::StaticBaseAddress))?;
+        let offsets = (0..RECORD).step_by(8);
+        let mut blocks = offsets.filter_map(|it| self.dump.word(thread.address.checked_add(it)?));
+        blocks.find_map(|block| {
+            let [_, array, _, owner]: [u64; 4] = self.dump.get(block)?;
+            let is_in_heap = self.heap().ok()?.segment(array).is_some();
+            (owner == thread.address && is_in_heap).then(|| Root {
+                object: array,
+                slot: block + 8,
+                thread: thread.number,
+                holder: Holder::Statics,
+            })
+        })
+    }
+
     /// Every static and thread-static reference of the types that are not generic. The others are
     /// in arrays that handles hold.
     pub fn static_roots(&self) -> &[Root] {

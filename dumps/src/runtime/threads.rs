@@ -28,7 +28,8 @@ pub struct Thread {
     pub is_finalizer: bool,
     object: OnceCell<Option<Object>>,
     stack: OnceCell<Stack>,
-    pub(super) roots: OnceCell<Vec<Root>>,
+    /// With whether they are exact.
+    pub(super) roots: OnceCell<(Vec<Root>, bool)>,
 }
 
 #[derive(Default)]
@@ -154,11 +155,12 @@ impl Runtime {
     }
 
     fn walk_stack(&self, thread: &Thread) -> Stack {
-        let walked = thread
-            .number
-            .and_then(|_| self.dac.frames(thread.data.os_id));
+        let walked = self
+            .dac
+            .survive(|dac| dac.frames(thread.number.map(|_| thread.data.os_id)?));
         // The DAC refuses a thread that has no managed frames.
-        let (raw, is_whole) = walked.unwrap_or((Vec::new(), true));
+        let (raw, is_whole) =
+            walked.map_or((Vec::new(), false), |it| it.unwrap_or((Vec::new(), true)));
         let frames = raw.into_iter().map(|raw| match raw.transition {
             0 => Frame {
                 stack_pointer: raw.stack_pointer,
@@ -167,8 +169,11 @@ impl Runtime {
                 transition: None,
             },
             record => {
-                let kind =
-                    (self.dump.word(record)).and_then(|it| self.dac.name(Sos::FrameName, it));
+                let name = |kind| {
+                    self.transitions
+                        .get(kind, || self.dac.name(Sos::FrameName, kind))
+                };
+                let kind = self.dump.word(record).and_then(name);
                 let method = self.dac.get(Sos::MethodDescPtrFromFrame, &[record]);
                 Frame {
                     stack_pointer: record,

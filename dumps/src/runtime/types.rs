@@ -73,7 +73,10 @@ impl Runtime {
     #[inline]
     pub fn ty(&self, address: u64) -> Option<Rc<Type>> {
         self.types.get(address, || {
-            Some(self.new_type(address, self.dac.get(Sos::MethodTableData, &[address])?))
+            // Any word may be tried as a type, and the DAC can crash on one that is not.
+            self.dump.word(address)?;
+            let data = (self.dac).survive(|dac| dac.get(Sos::MethodTableData, &[address]));
+            Some(self.new_type(address, data??))
         })
     }
 

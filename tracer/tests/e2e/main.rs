@@ -12,6 +12,7 @@ mod disk_tools;
 mod documentation;
 mod dotnet_probes;
 mod dotnet_tools;
+mod dumps;
 mod examples;
 mod exported;
 mod extensions;

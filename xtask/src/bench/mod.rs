@@ -2,6 +2,7 @@
 
 mod aggregations;
 mod dotnet_probes;
+mod dumps;
 mod events;
 mod folded;
 mod languages;
@@ -146,6 +147,12 @@ const BENCHMARKS: &[Benchmark] = &[
         title: "Without eBPF, as an ordinary user",
         peer: "peer",
         run: unprivileged::cost,
+    },
+    Benchmark {
+        name: "dumps",
+        title: "Commands on a .NET dump of ten million objects",
+        peer: "",
+        run: dumps::cost,
     },
 ];
 
