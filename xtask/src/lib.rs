@@ -5,5 +5,6 @@ pub mod chain;
 pub mod conda;
 pub mod debian;
 pub mod dotnet;
+pub mod java;
 pub mod runtimes;
 pub mod shell;

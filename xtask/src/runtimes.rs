@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
-use crate::conda;
 use crate::shell::repository;
+use crate::{conda, dotnet, java};
 
 /// Set to names or parts of names, with commas between, to test those in place of the usual ones.
 pub const CHOICE: &str = "SONDE_RUNTIMES";
@@ -69,6 +69,16 @@ pub const RUNTIMES: &[Runtime] = &[
     conda("php-8.1", "php=8.1", "bin/php"),
     debian("php-8.2-debian", "bin/php"),
     conda("php-8.5", "php=8.5", "bin/php").usual(),
+    conda("java-11", "openjdk=11", "bin/java").usual(),
+    conda("java-17", "openjdk=17", "bin/java"),
+    conda("java-21", "openjdk=21", "bin/java"),
+    conda("java-25", "openjdk=25", "bin/java").usual(),
+    conda("node-20", "nodejs=20", "bin/node").usual(),
+    conda("node-22", "nodejs=22", "bin/node"),
+    conda("node-24", "nodejs=24", "bin/node").usual(),
+    conda("dotnet-8", "dotnet-runtime=8 dotnet-aspnetcore=8", "lib/dotnet/dotnet").usual(),
+    conda("dotnet-9", "dotnet-runtime=9 dotnet-aspnetcore=9", "lib/dotnet/dotnet"),
+    conda("dotnet-10", "dotnet=10", "lib/dotnet/dotnet").usual(),
 ];
 
 pub fn version_in(name: &str) -> &str {
@@ -121,16 +131,18 @@ impl Runtime {
 
     /// The words that run a program of `tracer/tests/workloads`, named without its extension.
     pub fn command(self, workload: &str) -> Result<Vec<String>> {
-        let source = |extension| {
-            let path = repository().join(format!("tracer/tests/workloads/{workload}.{extension}"));
-            vec![path.display().to_string()]
-        };
+        let path =
+            |extension| repository().join(format!("tracer/tests/workloads/{workload}.{extension}"));
+        let source = |extension| vec![path(extension).display().to_string()];
         let mut words = vec![self.program()?.display().to_string()];
         words.extend(self.flags.iter().map(|&flag| flag.into()));
         words.extend(match self.language() {
             "python" => source("py"),
             "ruby" => source("rb"),
             "php" => source("php"),
+            "node" => source("js"),
+            "java" => java::compile(&path("java"))?,
+            "dotnet" => vec![dotnet::compile(&path("cs"))?.display().to_string()],
             other => bail!("no workload is written in {other}"),
         });
         Ok(words)

@@ -1,10 +1,11 @@
-// chain SECONDS THREADS: each thread spends three quarters of its time under hot, and a quarter
-// under cold. Between the two, it looks for a file. The runtime keeps no record of inlining.
+// chain SECONDS THREADS [SPINS]: each thread spends three quarters of its time under hot, and a
+// quarter under cold. Between the two, it looks for a file. At the end it prints its rounds.
+// The runtime keeps no record of inlining.
 using System;
 using System.Runtime.CompilerServices;
 
 static class Chain {
-    static long sink;
+    static long sink, spins = 100_000;
 
     [MethodImpl(MethodImplOptions.NoInlining)]
     static long spin(long count) {
@@ -15,12 +16,12 @@ static class Chain {
 
     [MethodImpl(MethodImplOptions.NoInlining)]
     static long hot() {
-        return spin(300_000) + 1;
+        return spin(3 * spins) + 1;
     }
 
     [MethodImpl(MethodImplOptions.NoInlining)]
     static long cold() {
-        return spin(100_000) + 2;
+        return spin(spins) + 2;
     }
 
     [MethodImpl(MethodImplOptions.NoInlining)]
@@ -43,10 +44,13 @@ static class Chain {
 
     [MethodImpl(MethodImplOptions.NoInlining)]
     static void main(long end) {
-        while (Environment.TickCount64 < end) outer();
+        long rounds = 0;
+        for (; Environment.TickCount64 < end; rounds++) outer();
+        Console.WriteLine(rounds);
     }
 
     static void Main(string[] args) {
+        if (args.Length > 2) spins = long.Parse(args[2]);
         long end = Environment.TickCount64 + (long)(double.Parse(args[0]) * 1000);
         for (int i = 1; i < int.Parse(args[1]); i++) new System.Threading.Thread(() => main(end)).Start();
         Console.WriteLine("ready");

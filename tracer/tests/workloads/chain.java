@@ -1,7 +1,8 @@
-// chain SECONDS THREADS: each thread spends three quarters of its time under hot, and a quarter
-// under cold. Between the two, it looks for a file.
+// chain SECONDS THREADS [SPINS]: each thread spends three quarters of its time under hot, and a
+// quarter under cold. Between the two, it looks for a file. At the end it prints its rounds.
 class Chain {
     static volatile long sink;
+    static long spins = 100_000;
 
     static long spin(long count) {
         long x = sink;
@@ -10,11 +11,11 @@ class Chain {
     }
 
     static long hot() {
-        return spin(300_000) + 1;
+        return spin(3 * spins) + 1;
     }
 
     static long cold() {
-        return spin(100_000) + 2;
+        return spin(spins) + 2;
     }
 
     static boolean look() {
@@ -31,14 +32,16 @@ class Chain {
         middle();
     }
 
-    static void main(long end) {
-        while (System.nanoTime() < end) outer();
+    static void start(String[] args) {
+        if (args.length > 2) spins = Long.parseLong(args[2]);
+        for (int i = 1; i < Integer.parseInt(args[1]); i++) new Thread(() -> main(args[0])).start();
+        System.out.println("ready");
     }
 
-    public static void main(String[] args) {
-        long end = System.nanoTime() + (long) (Double.parseDouble(args[0]) * 1e9);
-        for (int i = 1; i < Integer.parseInt(args[1]); i++) new Thread(() -> main(end)).start();
-        System.out.println("ready");
-        main(end);
+    public static void main(String... args) {
+        if (args.length > 1) start(args);
+        long rounds = 0, end = System.nanoTime() + (long) (Double.parseDouble(args[0]) * 1e9);
+        for (; System.nanoTime() < end; rounds++) outer();
+        System.out.println(rounds);
     }
 }

@@ -1,7 +1,9 @@
-// chain SECONDS THREADS: each thread spends three quarters of its time under hot, and a quarter
-// under cold. Between the two, it looks for a file.
+// chain SECONDS THREADS [SPINS]: each thread spends three quarters of its time under hot, and a
+// quarter under cold. Between the two, it looks for a file. At the end it prints its rounds.
 const { existsSync, writeSync } = require("node:fs");
 const { Worker, isMainThread } = require("node:worker_threads");
+const argv = process.argv.slice(2);
+const spins = Number(argv[2] ?? 100_000);
 let sink = 1;
 
 /** @param {number} count @returns {number} */
@@ -13,12 +15,12 @@ function spin(count) {
 
 /** @returns {number} */
 function hot() {
-  return spin(300_000) ^ 1;
+  return spin(3 * spins) ^ 1;
 }
 
 /** @returns {number} */
 function cold() {
-  return spin(100_000) ^ 2;
+  return spin(spins) ^ 2;
 }
 
 /** @returns {boolean} */
@@ -38,10 +40,11 @@ function outer() {
 
 /** @param {number} end */
 function main(end) {
-  while (Date.now() < end) outer();
+  let rounds = 0;
+  for (; Date.now() < end; rounds++) outer();
+  writeSync(1, `${rounds}\n`);
 }
 
-const argv = process.argv.slice(2);
 if (isMainThread) {
   for (let i = 1; i < Number(argv[1]); i++) new Worker(__filename, { argv });
   writeSync(1, "ready\n");

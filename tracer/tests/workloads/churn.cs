@@ -1,4 +1,5 @@
-// churn COUNT: makes methods of one shape and drops them. Each looks for a file named after it.
+// churn: for each byte of input, drops a method and makes another of the same shape. Each looks 300
+// times for a file named after it.
 using System;
 using System.Reflection.Emit;
 
@@ -14,11 +15,11 @@ static class Churn {
         for (int call = 0; call < 300; call++) made("/" + name);
     }
 
-    static void Main(string[] args) {
-        for (int i = 0; i < int.Parse(args[0]); i++) {
-            Run($"made{1000 + i}");
+    static void Main() {
+        for (int i = 0; Console.Read() >= 0; i++) {
             GC.Collect();
             GC.WaitForPendingFinalizers();
+            Run($"made{1000 + i}");
         }
     }
 }

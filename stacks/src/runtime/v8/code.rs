@@ -2,6 +2,7 @@
 
 use super::function::{Function, Sources, bytecode_of};
 use super::heap::{Heap, Object};
+use super::maglev;
 use super::positions::{Position, baseline_bytecode};
 use crate::runtime::Call;
 
@@ -88,11 +89,71 @@ impl Code {
     }
 
     /// Innermost first.
-    pub fn optimised_calls(&self, heap: Heap<'_>, sources: &mut Sources) -> Option<Vec<Call>> {
+    pub fn optimised_calls(
+        &self,
+        heap: Heap<'_>,
+        sources: &mut Sources,
+        is_return: bool,
+    ) -> Option<Vec<Call>> {
         let layout = heap.layout;
         let data = heap.anchored(self.object, layout.version.deoptimisation_data)?;
         (heap.process).anchor(data.0 + heap.slot(data, layout.optimisation_id)?)?;
-        (heap.process).without_anchors(|| self.inlined_calls(heap, sources, data))
+        heap.process.without_anchors(|| {
+            let is_maglev = self.kind == layout.baseline_kind + 1;
+            let translated =
+                is_maglev.then(|| self.translated_calls(heap, sources, data, is_return));
+            translated
+                .flatten()
+                .or_else(|| self.inlined_calls(heap, sources, data))
+        })
+    }
+
+    fn translated_calls(
+        &self,
+        heap: Heap<'_>,
+        sources: &mut Sources,
+        data: Object,
+        is_return: bool,
+    ) -> Option<Vec<Call>> {
+        let (process, layout) = (heap.process, heap.layout);
+        let maglev = layout.version.maglev.as_ref()?;
+        let start = process.pointer(self.object.0 + layout.version.instruction_start)?;
+        let sizes = self.object.0 + layout.version.instruction_size;
+        let (size, tables) = (process.u32(sizes)?, process.u32(sizes + 4)?);
+        let bytes = process.bytes(start, size + tables)?;
+        let (code, table) = bytes.split_at(size as usize);
+        let calls = maglev::calls(maglev, table)?;
+        // After three counts, each point has its bytecode offset, its translation and its exit.
+        let first = layout.inlining_positions + 4;
+        let length = heap.length(data)?.checked_sub(first)?;
+        let points = process.bytes(data.0 + heap.slot(data, first)?, 8 * length)?;
+        let points = points.as_chunks::<8>().0.as_chunks::<3>().0;
+        let number = |word: [u8; 8]| u64::from_ne_bytes(word) >> 32;
+        let exits: Vec<_> = points.iter().map(|point| number(point[2])).collect();
+        // A frame that is due to be deoptimised returns to its exit.
+        let returning = || {
+            maglev::at_return(&calls, self.offset + 1)
+                .or_else(|| exits.iter().position(|&exit| exit == self.offset + 1))
+        };
+        let point = is_return.then(returning).flatten().or_else(|| {
+            maglev::next_point(code, self.offset + u64::from(is_return), &calls, &exits)
+        })?;
+        let translations = heap.bytes(data, heap.slot(data, 0)?)?;
+        let scopes = maglev::scopes(
+            maglev,
+            &translations,
+            number(points.get(point)?[1]) as usize,
+        )?;
+        let literals = heap.element(data, layout.literals)?;
+        let calls = scopes.iter().rev().take(DEEPEST_INLINING).map(|scope| {
+            let function = Function::new(heap, heap.element(literals, scope.function)?)?;
+            function.call(
+                heap,
+                sources,
+                function.position(heap, scope.bytecode_offset),
+            )
+        });
+        calls.collect()
     }
 
     fn inlined_calls(
@@ -134,7 +195,9 @@ pub fn bytecode_call(
     place: Option<i64>,
 ) -> Option<Call> {
     let function = sources.function(heap, bytecode, closure)?;
-    let table = heap.bytes(bytecode, heap.layout.version.bytecode_positions);
-    let position = table.and_then(|table| Position::at(&table, place?)?.in_script());
-    function.call(heap, sources, position)
+    function.call(
+        heap,
+        sources,
+        place.and_then(|place| function.position(heap, place)),
+    )
 }

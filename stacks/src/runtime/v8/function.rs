@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::heap::{Heap, Object};
+use super::positions::Position;
 use crate::runtime::inspector::LONGEST_NAME;
 use crate::runtime::{Call, Findings};
 
@@ -126,6 +127,13 @@ impl Function {
         let data = heap.anchored(function.0, FUNCTION_DATA)?;
         heap.process.anchor(bytecode.0 + COMPANION)?;
         (bytecode_of(heap, data)? == bytecode).then_some(function)
+    }
+
+    /// Where in the script a place in its bytecode is.
+    pub fn position(self, heap: Heap<'_>, place: i64) -> Option<u32> {
+        let bytecode = bytecode_of(heap, heap.field(self.0, FUNCTION_DATA)?)?;
+        let table = heap.bytes(bytecode, heap.layout.version.bytecode_positions)?;
+        Position::at(&table, place)?.in_script()
     }
 
     /// `position` is an offset in the script. Without one, the function is at its start.

@@ -17,6 +17,15 @@ pub struct Version {
     pub bytecode_positions: u64,
     /// In `ScopeInfo`, if it does not follow the names.
     pub scope_start: Option<u64>,
+    /// `None` where Node.js is built without it.
+    pub maglev: Option<MaglevLayout>,
+}
+
+pub struct MaglevLayout {
+    /// In the header of the table of calls.
+    pub call_count: usize,
+    /// For each operation of a translation.
+    pub operand_counts: &'static [u8],
 }
 
 const VERSIONS: &[Version] = &[
@@ -30,6 +39,7 @@ const VERSIONS: &[Version] = &[
         instruction_size: 56,
         bytecode_positions: 32,
         scope_start: None,
+        maglev: None,
     },
     // Node.js 22
     Version {
@@ -41,6 +51,7 @@ const VERSIONS: &[Version] = &[
         instruction_size: 52,
         bytecode_positions: 24,
         scope_start: None,
+        maglev: None,
     },
     // Node.js 24
     Version {
@@ -52,6 +63,13 @@ const VERSIONS: &[Version] = &[
         instruction_size: 56,
         bytecode_positions: 24,
         scope_start: Some(32),
+        maglev: Some(MaglevLayout {
+            call_count: 4,
+            operand_counts: &[
+                6, 4, 3, 3, 2, 1, 3, 4, 3, 3, 3, 1, 0, 0, 3, 3, 1, 1, 1, 0, 1, 1, 1, 1, 1, 1, 1, 1,
+                1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 1, 1, 1, 1, 1, 2, 1,
+            ],
+        }),
     },
 ];
 

@@ -7,6 +7,7 @@ mod code;
 mod function;
 mod heap;
 mod layout;
+mod maglev;
 mod positions;
 
 use std::sync::Arc;
@@ -157,7 +158,7 @@ fn calls(
         return Some(vec![Call::named("[regular expression]")]);
     }
     if !code.is_baseline(heap) {
-        return code.optimised_calls(heap, sources);
+        return code.optimised_calls(heap, sources, is_return);
     }
     let thread = &mut *frame.thread;
     let closure = match is_framed {

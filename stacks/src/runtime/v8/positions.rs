@@ -1,7 +1,7 @@
 //! V8's tables from a place in code to a place in the source.
 
 /// Seven bits a byte, lowest first.
-fn unsigned(bytes: &mut &[u8]) -> Option<u64> {
+pub fn unsigned(bytes: &mut &[u8]) -> Option<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
         let byte = bytes.split_off_first()?;

@@ -1,6 +1,8 @@
 //! The frames of language runtimes. `SONDE_RUNTIMES` chooses the versions.
 
 mod applications;
+mod compiled;
+mod compiled_applications;
 mod interpreters;
 mod processes;
 mod unprivileged;
