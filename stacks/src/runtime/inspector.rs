@@ -1,6 +1,6 @@
 //! Reading a runtime's records of its code while it runs, and remembering what they said.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::hash::Hash;
 use std::ops::Range;
 
@@ -16,6 +16,9 @@ use crate::unwind::ahead::follows_call;
 const PAGE: u64 = 4096;
 const USER_END: u64 = 1 << 47;
 const LONGEST_READ: u64 = 64 << 20;
+/// A process can forge records without end, so one stack may read this much. Each read counts as a page
+/// more than its length.
+const BUDGET: u64 = 512 << 20;
 /// In bytes. A longer name is cut.
 pub const LONGEST_NAME: u64 = 1024;
 /// A memory is emptied when it holds this many.
@@ -33,6 +36,8 @@ pub struct Inspector {
     pub target: Target,
     processes: Processes,
     anchors: RefCell<Vec<Anchor>>,
+    /// Bytes read for the current stack.
+    spent: Cell<u64>,
 }
 
 impl Inspector {
@@ -41,6 +46,7 @@ impl Inspector {
             target,
             processes,
             anchors: RefCell::default(),
+            spent: Cell::default(),
         }
     }
 
@@ -51,7 +57,9 @@ impl Inspector {
     pub fn is_alive(&self) -> bool {
         let first = self.target.host.module.elf.segments().into_iter().next();
         let address = first.map(|segment| segment.address.wrapping_add(self.target.host.bias));
-        address.and_then(|address| self.u8(address)).is_some()
+        address
+            .and_then(|address| self.target.read(address, &mut [0]))
+            .is_some()
     }
 
     /// Whether a word may be a return address.
@@ -60,8 +68,14 @@ impl Inspector {
             && (self.processes.tracker().code(self.target.space, word)).is_some()
     }
 
+    fn spend(&self, length: u64) -> Option<()> {
+        self.spent.update(|spent| spent + PAGE + length);
+        (self.spent.get() <= BUDGET).then_some(())
+    }
+
     pub fn array<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
         let mut bytes = [0; N];
+        self.spend(N as u64)?;
         self.target.read(address, &mut bytes).map(|()| bytes)
     }
 
@@ -90,7 +104,8 @@ impl Inspector {
     }
 
     pub fn bytes(&self, address: u64, length: u64) -> Option<Vec<u8>> {
-        let mut bytes = vec![0; Some(length).filter(|&n| n <= LONGEST_READ)? as usize];
+        (length <= LONGEST_READ).then(|| self.spend(length))??;
+        let mut bytes = vec![0; length as usize];
         self.target.read(address, &mut bytes).map(|()| bytes)
     }
 
@@ -153,8 +168,9 @@ impl Inspector {
         Some(self.word(anchor.address)? == anchor.value)
     }
 
-    /// Those of all the findings that were used since the last call.
-    pub fn take_anchors(&self) -> Vec<Anchor> {
+    /// Gives the anchors of all the findings that the stack used.
+    pub fn end_stack(&self) -> Vec<Anchor> {
+        self.spent.set(0);
         self.anchors.take()
     }
 

@@ -154,9 +154,7 @@ impl Generators {
     /// What the stack since the last call rests on. `None` if no runtime was asked about it.
     pub fn end_stack(&mut self) -> Option<Vec<Anchor>> {
         let processes = self.processes.get(&self.latest.take()?)?.iter();
-        let mut anchors: Vec<_> = processes
-            .flat_map(|it| it.inspector.take_anchors())
-            .collect();
+        let mut anchors: Vec<_> = processes.flat_map(|it| it.inspector.end_stack()).collect();
         anchors.sort_unstable();
         anchors.dedup();
         Some(anchors)

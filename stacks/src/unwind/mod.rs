@@ -27,7 +27,7 @@ use crate::trace::{End, Location, Trace};
 pub use arch::RED_ZONE;
 use cursor::{Cursor, Stuck};
 use generated::Generators;
-pub(crate) use generated::{Activation, Generated, Kind, Refusal, Step};
+pub(crate) use generated::{Activation, Generated, Kind, Refusal, Step, Thread};
 pub use live::{LiveMemory, LiveThread};
 pub use memory::{Memory, ProcessMemory, Registers};
 pub(crate) use rule::{Address, Rule, Saved};

@@ -58,7 +58,8 @@ impl NamedFrame {
                 None => name.into(),
             });
         let (name, kind) = match (placed.as_deref().or(frame.function), file_name(module)) {
-            (Some(name), _) if frame.inlined => (name.into(), Kind::Inlined),
+            // A runtime inlines a function in one tier and not in another, and it is the same call.
+            (Some(name), _) if frame.inlined && !is_managed => (name.into(), Kind::Inlined),
             (Some(name), _) => (name.into(), kind_of(frame.language)),
             (None, "") => ("[unknown]".into(), Kind::Label),
             (None, file) => (format!("[{}]", file.trim_matches(['[', ']'])), Kind::Native),

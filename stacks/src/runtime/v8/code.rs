@@ -1,6 +1,6 @@
 //! Machine code that V8 compiled: finding its record, and the functions in it at an address.
 
-use super::function::{Function, Sources, bytecode_of};
+use super::function::{Clues, Function, Sources, bytecode_of};
 use super::heap::{Heap, Object};
 use super::maglev;
 use super::positions::{Position, baseline_bytecode};
@@ -11,7 +11,7 @@ const CODE: u64 = 8;
 const INSTRUCTIONS: u64 = 32;
 const KIND_MASK: u64 = 15;
 const PATTERN_KIND: u64 = 3;
-const LARGEST_CODE: u64 = 4 << 20;
+const LARGEST_CODE: u64 = 1 << 20;
 const DEEPEST_INLINING: usize = 256;
 /// A position, and the index of the function among the literals.
 const INLINING_SIZE: usize = 16;
@@ -69,12 +69,12 @@ impl Code {
         !self.is_baseline(heap) || self.offset > FIRST_CALL
     }
 
-    /// Baseline code does not lead to its function, so that takes the frame's closure.
+    /// Baseline code does not lead to its function, so that takes clues from the frame.
     pub fn baseline_call(
         &self,
         heap: Heap<'_>,
         sources: &mut Sources,
-        closure: Option<Object>,
+        clues: Clues,
     ) -> Option<Call> {
         let layout = heap.layout;
         let data = heap.anchored(self.object, layout.version.deoptimisation_data)?;
@@ -85,7 +85,7 @@ impl Code {
             let bytes = heap.process.bytes(start, heap.length(bytecode)?)?;
             baseline_bytecode(&lengths, self.offset, &bytes, &layout.bytecode_sizes)
         };
-        bytecode_call(heap, sources, closure, bytecode, place())
+        bytecode_call(heap, sources, clues, bytecode, place())
     }
 
     /// Innermost first.
@@ -190,11 +190,11 @@ impl Code {
 pub fn bytecode_call(
     heap: Heap<'_>,
     sources: &mut Sources,
-    closure: Option<Object>,
+    clues: Clues,
     bytecode: Object,
     place: Option<i64>,
 ) -> Option<Call> {
-    let function = sources.function(heap, bytecode, closure)?;
+    let function = sources.function(heap, bytecode, clues)?;
     function.call(
         heap,
         sources,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::heap::{Heap, Object};
+use super::heap::{Heap, Object, Piece};
 use super::positions::Position;
 use crate::runtime::inspector::LONGEST_NAME;
 use crate::runtime::{Call, Findings};
@@ -16,6 +16,8 @@ const FUNCTION_DATA: u64 = 8;
 const COMPANION: u64 = 16;
 /// In `InterpreterData`, and in the wrapper of a `SharedFunctionInfo`.
 const WRAPPED: u64 = 8;
+/// In `FeedbackVector`, one of these is the function.
+const FEEDBACK_OWNER: [u64; 2] = [24, 32];
 /// In `DebugInfo`, which takes the script's place while a debugger is attached.
 const DEBUGGED_SCRIPT: u64 = 24;
 /// In `ScopeInfo`. From this many locals on, their names are in a table.
@@ -48,15 +50,10 @@ pub struct Sources {
 }
 
 impl Sources {
-    /// The function that has this bytecode, from an earlier closure or else from this one.
-    pub fn function(
-        &mut self,
-        heap: Heap<'_>,
-        bytecode: Object,
-        closure: Option<Object>,
-    ) -> Option<Function> {
+    /// The function that has this bytecode, as found before or else from the clues.
+    pub fn function(&mut self, heap: Heap<'_>, bytecode: Object, clues: Clues) -> Option<Function> {
         (self.functions).get(heap.process, bytecode, || {
-            Function::running(heap, closure?, bytecode)
+            Function::running(heap, clues, bytecode)
         })
     }
 
@@ -84,26 +81,51 @@ impl Sources {
 }
 
 fn line_ends(heap: Heap<'_>, source: Object) -> Option<Box<[u32]>> {
-    let (mut ends, mut position, mut previous) = (Vec::new(), 0, 0);
-    heap.string_length(source)
-        .filter(|&length| length <= LONGEST_SOURCE)?;
-    heap.visit_string(source, LONGEST_SOURCE, |unit| {
-        if matches!(unit, 0xa | 0xd | 0x2028 | 0x2029) && ends.len() < MOST_LINES {
-            if (previous, unit) == (0xd, 0xa) {
-                ends.pop();
-            }
-            ends.push(position);
+    let (mut ends, mut start, mut last_return) = (Vec::new(), 0, None);
+    let mut add = |position: usize, unit: u16| {
+        if unit == 0xa && last_return == Some(position.wrapping_sub(1)) {
+            ends.pop();
         }
-        (position, previous) = (position + 1, unit);
+        last_return = (unit == 0xd).then_some(position);
+        if ends.len() < MOST_LINES {
+            ends.push(position as u32);
+        }
+    };
+    (heap.string_length(source)? <= LONGEST_SOURCE).then_some(())?;
+    heap.visit_string(source, LONGEST_SOURCE, |piece| match piece {
+        Piece::Latin1(bytes) => {
+            memchr::memchr2_iter(0xa, 0xd, bytes).for_each(|at| add(start + at, bytes[at].into()));
+            start += bytes.len();
+        }
+        Piece::Utf16(units) => {
+            for (position, &unit) in (start..).zip(units) {
+                if let unit @ (0xa | 0xd | 0x2028 | 0x2029) = u16::from_ne_bytes(unit) {
+                    add(position, unit);
+                }
+            }
+            start += units.len();
+        }
     })?;
     (ends.len() < MOST_LINES).then(|| ends.into())
 }
 
 /// `None` if it is empty or no string.
 fn text(heap: Heap<'_>, string: Object) -> Option<String> {
-    let mut units = Vec::new();
-    heap.visit_string(string, LONGEST_NAME, |unit| units.push(unit))?;
-    (!units.is_empty()).then(|| String::from_utf16_lossy(&units))
+    let mut all = Vec::new();
+    heap.visit_string(string, LONGEST_NAME, |piece| match piece {
+        Piece::Latin1(bytes) => all.extend(bytes.iter().copied().map(u16::from)),
+        Piece::Utf16(units) => all.extend(units.iter().copied().map(u16::from_ne_bytes)),
+    })?;
+    (!all.is_empty()).then(|| String::from_utf16_lossy(&all))
+}
+
+/// The objects in a frame that lead to its function. A closure is often young, so it may have moved
+/// since the stack was copied. A vector of feedback is old, but a cold function has none.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Clues {
+    pub closure: Option<Object>,
+    /// Its place depends on the version and the tier.
+    pub feedback: [Option<Object>; 2],
 }
 
 /// What all the closures of one function share.
@@ -120,19 +142,32 @@ impl Function {
             .map(Self)
     }
 
-    /// The function of a closure, if it does run this bytecode. The closure may have moved since the
-    /// stack was copied, and another have taken its place.
-    fn running(heap: Heap<'_>, closure: Object, bytecode: Object) -> Option<Self> {
-        let function = Self::new(heap, heap.field(closure, heap.layout.function_shared)?)?;
-        let data = heap.anchored(function.0, FUNCTION_DATA)?;
+    /// What a clue leads to, if it does have this bytecode.
+    fn running(heap: Heap<'_>, clues: Clues, bytecode: Object) -> Option<Self> {
+        let vectors = clues.feedback.into_iter().flatten();
+        let fields = vectors.flat_map(|vector| FEEDBACK_OWNER.map(|offset| (vector, offset)));
+        let closure = clues
+            .closure
+            .map(|closure| (closure, heap.layout.function_shared));
+        let function = closure
+            .into_iter()
+            .chain(fields)
+            .find_map(|(holder, offset)| {
+                let function = Self::new(heap, heap.field(holder, offset)?)?;
+                (function.bytecode(heap)? == bytecode).then_some(function)
+            })?;
+        heap.process.anchor(function.0.0 + FUNCTION_DATA)?;
         heap.process.anchor(bytecode.0 + COMPANION)?;
-        (bytecode_of(heap, data)? == bytecode).then_some(function)
+        Some(function)
+    }
+
+    fn bytecode(self, heap: Heap<'_>) -> Option<Object> {
+        bytecode_of(heap, heap.field(self.0, FUNCTION_DATA)?)
     }
 
     /// Where in the script a place in its bytecode is.
     pub fn position(self, heap: Heap<'_>, place: i64) -> Option<u32> {
-        let bytecode = bytecode_of(heap, heap.field(self.0, FUNCTION_DATA)?)?;
-        let table = heap.bytes(bytecode, heap.layout.version.bytecode_positions)?;
+        let table = heap.bytes(self.bytecode(heap)?, heap.layout.version.bytecode_positions)?;
         Position::at(&table, place)?.in_script()
     }
 

@@ -32,6 +32,13 @@ impl Object {
     }
 }
 
+/// A part of a string.
+#[derive(Clone, Copy)]
+pub enum Piece<'a> {
+    Latin1(&'a [u8]),
+    Utf16(&'a [[u8; 2]]),
+}
+
 /// A small integer.
 pub fn smi(word: u64) -> Option<i64> {
     (word as u32 == 0).then_some(word as i64 >> 32)
@@ -98,7 +105,7 @@ impl Heap<'_> {
         self,
         string: Object,
         limit: u64,
-        mut visit: impl FnMut(u16),
+        mut visit: impl FnMut(Piece<'_>),
     ) -> Option<()> {
         let mut pending = vec![(string, 0, self.string_length(string)?.min(limit))];
         for _ in 0..MOST_PIECES {
@@ -131,12 +138,10 @@ impl Heap<'_> {
                 _ => return None,
             };
             if kind & ONE_BYTE != 0 {
-                let bytes = self.process.bytes(data + start, count)?;
-                bytes.into_iter().for_each(|byte| visit(byte.into()));
+                visit(Piece::Latin1(&self.process.bytes(data + start, count)?));
             } else {
                 let bytes = self.process.bytes(data + 2 * start, 2 * count)?;
-                let units = bytes.as_chunks().0.iter();
-                units.for_each(|unit| visit(u16::from_ne_bytes(*unit)));
+                visit(Piece::Utf16(bytes.as_chunks().0));
             }
         }
         None

@@ -18,9 +18,9 @@ use crate::symbols::Language;
 use crate::trace::Location;
 use crate::unwind::ahead::{Ahead, Exit, follows_call, look_ahead};
 use crate::unwind::arch::{self, FIRST_ARGUMENT, FRAME_POINTER};
-use crate::unwind::{Activation, Generated, Kind, Rule, Step};
+use crate::unwind::{Activation, Generated, Kind, Rule, Step, Thread};
 use code::{Code, bytecode_call};
-use function::Sources;
+use function::{Clues, Sources};
 use heap::{Heap, Object, smi};
 use layout::Layout;
 
@@ -44,6 +44,7 @@ const CONTEXT: u64 = 8;
 const CLOSURE: u64 = 16;
 const BYTECODE: u64 = 32;
 const BYTECODE_OFFSET: u64 = 40;
+const FEEDBACK: [u64; 2] = [40, 48];
 
 struct V8 {
     layout: Layout,
@@ -124,14 +125,20 @@ impl V8 {
         let fp = thread.link(FRAME_POINTER).and_then(as_pointer)?;
         let below = |offset| thread.peek(fp.checked_sub(offset)?);
         Object::of(below(CONTEXT)?)?;
-        let closure = Some(Object::of(below(CLOSURE)?)?);
+        Object::of(below(CLOSURE)?)?;
         let key = (below(BYTECODE)?, below(BYTECODE_OFFSET)?);
         let bytecode = Object::of(key.0)?;
         // It counts from the tagged pointer.
         let place = smi(key.1)? + 1 - self.layout.bytecode_data as i64;
         (place >= -1).then_some(())?;
         let frames = self.bytecodes.get(process, key, || {
-            let call = bytecode_call(heap, &mut self.sources, closure, bytecode, Some(place))?;
+            let call = bytecode_call(
+                heap,
+                &mut self.sources,
+                clues(thread, fp),
+                bytecode,
+                Some(place),
+            )?;
             Some(process.intern(Language::JavaScript, vec![call]).into())
         });
         if frames.is_some() {
@@ -161,15 +168,22 @@ fn calls(
         return code.optimised_calls(heap, sources, is_return);
     }
     let thread = &mut *frame.thread;
-    let closure = match is_framed {
-        true => (thread.link(FRAME_POINTER)).and_then(|fp| thread.peek(fp.wrapping_sub(CLOSURE))),
-        false => thread.value(FIRST_ARGUMENT),
+    let clues = match is_framed {
+        true => thread.link(FRAME_POINTER).map(|fp| clues(thread, fp))?,
+        false => Clues {
+            closure: thread.value(FIRST_ARGUMENT).and_then(Object::of),
+            ..Clues::default()
+        },
     };
-    Some(vec![code.baseline_call(
-        heap,
-        sources,
-        closure.and_then(Object::of),
-    )?])
+    Some(vec![code.baseline_call(heap, sources, clues)?])
+}
+
+fn clues(thread: &dyn Thread, fp: u64) -> Clues {
+    let object = |offset| Object::of(thread.peek(fp.wrapping_sub(offset))?);
+    Clues {
+        closure: object(CLOSURE),
+        feedback: FEEDBACK.map(object),
+    }
 }
 
 fn rule_at(process: &Inspector, location: Location, is_framed: bool) -> Option<Rule> {

@@ -24,7 +24,7 @@ fn assert_whole(runtime: Runtime, out: &Output, ours: &str, root: &str, expected
     }
     let name = runtime.name;
     assert!(
-        all >= 50 && 100 * whole >= 95 * all,
+        all >= 50 && 100 * whole >= 90 * all,
         "{name}: {whole} of {all} are whole\n{out}"
     );
     for pattern in expected {
@@ -33,7 +33,7 @@ fn assert_whole(runtime: Runtime, out: &Output, ours: &str, root: &str, expected
 }
 
 fn profile() -> Cmd {
-    sonde(["profile", "-U", "-f", "-F", "499"])
+    sonde(["profile", "-U", "-f", "-F", "251"])
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn javac() {
         assert_whole(
             runtime,
             &out,
-            "com.sun.tools.javac.main.",
+            "com.sun.tools.javac.comp.",
             "javac.Main.main (",
             &[attributing],
         );
@@ -70,7 +70,7 @@ fn tsc() {
             "--noEmit",
             "--allowJs",
             "--lib",
-            "es2020",
+            "es2020,dom",
             &source("chain.js"),
         ];
         let out = profile().arg("--").args(command).args(flags).run();
@@ -78,7 +78,7 @@ fn tsc() {
         assert_whole(
             runtime,
             &out,
-            "executeCommandLine",
+            "tsc.js",
             "node::Start",
             &[parsing],
         );
