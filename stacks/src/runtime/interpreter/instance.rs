@@ -123,7 +123,7 @@ impl Instance {
             trace.locations.truncate(length);
             trace.end = End::Cut;
         }
-        weave(trace, &roles, groups, limit);
+        weave(trace, roles, groups, limit);
     }
 
     fn role(&self, location: Location) -> Role {
@@ -138,9 +138,16 @@ impl Instance {
             return Role::Other;
         }
         let code = (self.processes.tracker()).code(self.space, location.instruction());
-        match code.map(|code| code.file) {
-            Some(None) if evaluator.compiles => Role::Core,
-            Some(Some(file)) if evaluator.switcher.is_some_and(|it| file.name.contains(it)) => {
+        let is_switcher = |name: &str| evaluator.switcher.is_some_and(|it| name.contains(it));
+        match code {
+            Some(code) if code.place.is_none() && evaluator.compiles => Role::Core,
+            Some(code) if code.place.is_none() => Role::Generated,
+            Some(code)
+                if code
+                    .file
+                    .as_ref()
+                    .is_some_and(|file| is_switcher(&file.name)) =>
+            {
                 Role::Switch
             }
             _ => Role::Other,

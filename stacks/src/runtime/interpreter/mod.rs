@@ -63,7 +63,7 @@ pub(super) struct Evaluator {
     pub entry: Vec<Range<u64>>,
     /// What that calls to run the functions, if it does not do so itself.
     pub core: Vec<Range<u64>>,
-    /// Generated code runs them too.
+    /// It also calls generated code to run them.
     pub compiles: bool,
     /// Part of the name of a library of coroutines. Each starts on top of the native frames of
     /// another, whose interpreted frames are not its own.

@@ -13,13 +13,15 @@ pub enum Role {
     Entry,
     Core,
     Switch,
+    /// Code in no file. It may have taken over an entry's frame, as that of PHP's compiler does.
+    Generated,
     Other,
 }
 
 /// `groups` are innermost first, and `roles` has one for each location of the trace.
 pub fn weave(
     trace: &mut Trace,
-    roles: &[Role],
+    mut roles: Vec<Role>,
     mut groups: Vec<Vec<Location>>,
     limit: Option<usize>,
 ) {
@@ -31,23 +33,29 @@ pub fn weave(
         // The innermost has not begun its function yet, or has finished it.
         groups.insert(0, Vec::new());
     }
+    let generated = roles.iter_mut().filter(|role| **role == Role::Generated);
+    for role in generated.take(groups.len().saturating_sub(entries)) {
+        *role = Role::Entry;
+    }
     let mut groups = groups.into_iter();
     let mut group = groups.next().unwrap_or_default();
-    let (mut woven, mut last_placed) = (Vec::new(), None);
-    for (&location, &role) in trace.locations.iter().zip(roles) {
-        if matches!(role, Role::Switch | Role::Other) || group.is_empty() {
+    let (mut woven, mut last_placed) = (Vec::new(), 0);
+    for (&location, role) in trace.locations.iter().zip(roles) {
+        if !matches!(role, Role::Entry | Role::Core) || group.is_empty() {
             woven.push(location);
         } else {
             woven.append(&mut group);
         }
         if role == Role::Entry {
             group = groups.next().unwrap_or_default();
-            last_placed = Some(woven.len());
+            last_placed = woven.len();
         }
     }
     // The rest ran on a part of the native stack that is not here, or on another stack.
-    let place = last_placed.filter(|_| trace.end == End::Whole && !is_limited);
-    let place = place.unwrap_or(woven.len());
+    let place = match trace.end == End::Whole && !is_limited {
+        true => last_placed,
+        false => woven.len(),
+    };
     woven.splice(place..place, group.into_iter().chain(groups.flatten()));
     if let Some(limit) = limit.filter(|&limit| woven.len() >= limit) {
         woven.truncate(limit);
@@ -60,13 +68,14 @@ pub fn weave(
 mod tests {
     use super::*;
 
-    /// A letter is a frame. `E` is an entry, `C` a core and `S` a switch; `|` is a boundary.
+    /// A letter is a frame. A capital starts the name of its role, and `|` is a boundary.
     fn woven(native: &str, end: End, interpreted: &str, limit: Option<usize>) -> String {
         let locations = |text: &str| Vec::from_iter(text.bytes().map(|it| Location::at(it.into())));
         let roles = Vec::from_iter(native.chars().map(|letter| match letter {
             'E' => Role::Entry,
             'C' => Role::Core,
             'S' => Role::Switch,
+            'G' => Role::Generated,
             _ => Role::Other,
         }));
         let mut trace = Trace {
@@ -76,7 +85,7 @@ mod tests {
         };
         weave(
             &mut trace,
-            &roles,
+            roles,
             interpreted.split('|').map(locations).collect(),
             limit,
         );
@@ -90,6 +99,8 @@ mod tests {
         assert_eq!(woven("aEbEc", End::Whole, "12|", None), "aEb12c");
         assert_eq!(woven("aEbEc", End::Whole, "|12||", None), "aEb12c");
         assert_eq!(woven("aESEc", End::Whole, "12|", None), "a12SEc");
+        assert_eq!(woven("aGbEc", End::Whole, "12|3|", None), "a12b3c");
+        assert_eq!(woven("aGbEc", End::Whole, "12|", None), "aGb12c");
     }
 
     #[test]
