@@ -1,14 +1,20 @@
 //! EventPipe sessions.
 
 use std::io::{self, Read};
+use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
+
+use rustix::event::PollFlags;
+use rustix::net::{RecvFlags, recv};
 
 use super::Runtime;
 use super::message::{Command, Payload, broken};
-use super::socket::Deadline;
+use super::socket::{Deadline, is_ready};
 use crate::nettrace::Cursor;
 use crate::{Error, Result};
 
@@ -111,49 +117,73 @@ impl Runtime {
                 reply => break reply?,
             }
         };
-        let stopper = Stopper {
+        let id = Cursor::new(&reply.payload).u64().ok_or_else(broken)?;
+        Ok(Session(Arc::new(State {
             runtime: self.clone(),
-            session: Cursor::new(&reply.payload).u64().ok_or_else(broken)?,
-            request: Arc::default(),
-        };
-        let stream = reply.stream;
-        Ok(Session { stream, stopper })
+            id,
+            stream: reply.stream,
+            has_begun: AtomicBool::new(false),
+            stop_request: OnceLock::new(),
+        })))
+    }
+}
+
+#[derive(Debug)]
+struct State {
+    runtime: Runtime,
+    id: u64,
+    stream: UnixStream,
+    /// Set before the first byte is taken from the stream.
+    has_begun: AtomicBool,
+    /// Kept open, because a runtime ignores a request on a port's connection that has closed.
+    /// `None` if the session was given up before it began.
+    stop_request: OnceLock<Option<UnixStream>>,
+}
+
+impl State {
+    fn has_begun(&self) -> bool {
+        is_ready(&self.stream, PollFlags::IN, Duration::ZERO) || self.has_begun.load(SeqCst)
     }
 }
 
 /// A stream of nettrace. If it is dropped, or we die, the runtime ends the session when it next
 /// has something to write.
 #[derive(Debug)]
-pub struct Session {
-    stream: UnixStream,
-    stopper: Stopper,
-}
+pub struct Session(Arc<State>);
 
 impl Session {
     pub fn stopper(&self) -> Stopper {
-        self.stopper.clone()
+        Stopper(Arc::downgrade(&self.0))
     }
 
     /// Stops the session, and gives the rest of it. Reading that fails once it has taken twice
     /// the time that the runtime has to answer, however much the runtime goes on sending.
     pub fn finish(self) -> Result<impl Read> {
-        self.stopper.stop()?;
-        let deadline = Deadline::after(self.stopper.runtime.timeout.checked_mul(2));
+        self.stopper().stop()?;
+        let deadline = Deadline::after(self.0.runtime.timeout.checked_mul(2));
         Ok(Remainder(self, deadline))
     }
 
     pub fn set_nonblocking(&self, is_nonblocking: bool) -> Result<()> {
-        (self.stream.set_nonblocking(is_nonblocking)).map_err(Error::io("set up the session"))
+        (self.0.stream.set_nonblocking(is_nonblocking)).map_err(Error::io("set up the session"))
     }
 
     pub fn set_read_timeout(&self, timeout: impl Into<Option<Duration>>) -> Result<()> {
-        (self.stream.set_read_timeout(timeout.into())).map_err(Error::io("set up the session"))
+        (self.0.stream.set_read_timeout(timeout.into())).map_err(Error::io("set up the session"))
     }
 }
 
 impl Read for Session {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.stream.read(buffer)
+        let state = &*self.0;
+        if !state.has_begun.load(SeqCst) {
+            recv(&state.stream, &mut [0], RecvFlags::PEEK)?;
+            if let Some(None) = state.stop_request.get() {
+                return Err(io::Error::other("the runtime is still waiting at start-up"));
+            }
+            state.has_begun.store(true, SeqCst);
+        }
+        (&state.stream).read(buffer)
     }
 }
 
@@ -163,36 +193,40 @@ impl Read for Remainder {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Self(session, deadline) = self;
         let left = deadline.left().map_err(|_| io::ErrorKind::TimedOut)?;
-        session.stream.set_read_timeout(Some(left))?;
+        session.0.stream.set_read_timeout(Some(left))?;
         session.read(buffer)
     }
 }
 
 impl AsFd for Session {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.stream.as_fd()
+        self.0.stream.as_fd()
     }
 }
 
 #[derive(Debug, Clone)]
-pub struct Stopper {
-    runtime: Runtime,
-    session: u64,
-    /// Kept open, because a runtime ignores a request on a port's connection that has closed.
-    request: Arc<OnceLock<UnixStream>>,
-}
+pub struct Stopper(Weak<State>);
 
 impl Stopper {
     /// Asks the runtime to send what it holds, then the rundown, then the end mark. This does not
     /// wait for the answer, which comes only once the session has been read to its end.
     pub fn stop(&self) -> Result<()> {
-        if self.request.get().is_none() {
-            let deadline = Deadline::after(Some(self.runtime.timeout));
-            let payload = Payload::default().u64(self.session);
-            let _ = self
-                .request
-                .set(self.runtime.send(STOP, &payload, deadline)?);
+        let Some(state) = self
+            .0
+            .upgrade()
+            .filter(|it| it.stop_request.get().is_none())
+        else {
+            return Ok(());
+        };
+        // A runtime answers in order, so after any answer a session has sent its header, unless
+        // the runtime waits at start-up. Stopping a session then makes it use freed memory later.
+        if !state.has_begun() && state.runtime.info().map(|_| !state.has_begun())? {
+            let _ = state.stop_request.set(None);
+            return (state.stream.shutdown(Shutdown::Both)).map_err(Error::io("end the session"));
         }
+        let deadline = Deadline::after(Some(state.runtime.timeout));
+        let request = (state.runtime).send(STOP, &Payload::default().u64(state.id), deadline)?;
+        let _ = state.stop_request.set(Some(request));
         Ok(())
     }
 }

@@ -354,6 +354,34 @@ fn traces_a_program_from_its_start() {
     );
 }
 
+#[test]
+fn a_suspended_runtime_is_unharmed_by_a_session_that_leaves_it_so() {
+    let folder = user_folder();
+    let target = inside(&folder, dotnet(10, "observed").args(["emit", "5"]));
+    let mut target = target.env("DOTNET_DefaultDiagnosticPortSuspend", 1).spawn();
+    let stacks = tool(&folder, "stack report -p").arg(target.pid());
+    target.wait_until("its socket", |_, _| {
+        stacks
+            .clone()
+            .try_run()
+            .stderr
+            .contains("waiting at start-up")
+    });
+    let scene = Scene { folder, target };
+    let collect = "trace collect --providers Test-Orders -o start.nettrace";
+    (scene.watch(&format!("{collect} --resume-runtime false --duration 0")))
+        .fails("waiting at start-up");
+    scene.watch(collect).run();
+    assert_eq!(
+        count(
+            &scene.tool("trace report start.nettrace events").run(),
+            PLACED
+        ),
+        5
+    );
+    scene.target.finish().has("done emit 5");
+}
+
 /// Each side has a pid namespace, so `ps` sees no process of any other test.
 #[test]
 fn finds_runtimes_in_containers_and_from_a_sidecar() {

@@ -168,7 +168,7 @@ impl Recording {
                 }
                 Ok(false) => return Ok(()),
                 Err(error) if error.would_block() => self.show_progress(),
-                Err(error) => return Err(anyhow::Error::new(error).context("the runtime's trace")),
+                Err(error) => return Err(error.into()),
             }
         }
     }
