@@ -34,7 +34,7 @@ pub struct Retainer {
     object: Brief,
     /// The largest types within.
     holds: Vec<Held>,
-    /// It goes on to the object inside that has most of the memory.
+    /// To an object of the first of those.
     path: Option<Route>,
 }
 
@@ -80,10 +80,10 @@ type Key = Result<Node, TypeId>;
 struct Candidate {
     retained: u64,
     count: u64,
-    largest: Node,
-    focus: Node,
-    /// The count and the size of each type.
-    holds: HashMap<TypeId, (u64, u64)>,
+    /// What it retains, and which it is.
+    largest: (u64, Node),
+    /// The count, the size and an object of each type.
+    holds: HashMap<TypeId, (u64, u64, Node)>,
 }
 
 impl Retainers {
@@ -104,8 +104,14 @@ impl Retainer {
             |ty: TypeId| Some(runtime.type_name(&*runtime.ty(*graph.types.get(ty.index())?)?));
         let rows = candidates.into_iter().filter_map(|it| {
             let mut holds: Vec<_> = it.holds.into_iter().collect();
-            holds.sort_unstable_by_key(|&(ty, (_, size))| (Reverse(size), ty));
-            let held = |(ty, (count, size))| {
+            holds.sort_unstable_by_key(|&(ty, (_, size, _))| (Reverse(size), ty));
+            let (&(ty, (.., example)), (_, largest)) = (holds.first()?, it.largest);
+            let end = if ty == graph.nodes.type_of(largest) {
+                largest
+            } else {
+                example
+            };
+            let held = |(ty, (count, size, _))| {
                 Some(Held {
                     ty: name(ty)?,
                     count,
@@ -116,41 +122,92 @@ impl Retainer {
                 retained: it.retained,
                 percent: it.retained as f64 * 100.0 / live as f64,
                 count: it.count,
-                object: Brief::at(runtime, graph.address(it.largest)?),
+                object: Brief::at(runtime, graph.address(largest)?),
                 holds: holds.into_iter().take(3).filter_map(held).collect(),
-                path: router.shortest(it.focus),
+                path: router.shortest(end),
             })
         });
         Ok(rows.collect())
     }
 }
 
-/// The largest that no other object retains, and the size of all that is alive.
-fn candidates(graph: &Graph, count: u8) -> (Vec<Candidate>, u64) {
-    let dominators = Dominators::new(graph);
-    let live = dominators.retained(graph.root);
-    let key = |node, dominator| -> Option<Key> {
-        let is_large = || dominators.retained(node) >= live / 100;
-        let is_outermost = graph.size(dominator) == 0 && graph.size(node) != 0;
-        is_outermost.then(|| {
-            if is_large() {
-                Ok(node)
-            } else {
-                Err(graph.type_of(node))
+/// A smaller graph with the same outermost retainers. Most objects have one reference to them, and
+/// live and die with its holder, so each node here is an object with all such that hang from it.
+struct Folded {
+    graph: Graph,
+    /// By node here: the object at its top.
+    tops: Vec<Node>,
+    /// By object: its node here, if it has one.
+    places: Vec<Node>,
+}
+
+impl Folded {
+    fn new(whole: &Graph) -> Self {
+        let mut references = vec![0u8; whole.len()];
+        references[whole.root as usize] = 2;
+        for from in whole.nodes() {
+            // Roots, and the objects that they hold, stay apart.
+            let weight = if whole.size(from) == 0 { 2 } else { 1 };
+            for &to in whole.edges(from) {
+                references[to as usize] = references[to as usize].saturating_add(weight);
             }
+        }
+        let is_top = |node: Node| references[node as usize] > 1;
+        let tops: Vec<_> = whole.nodes().filter(|&node| is_top(node)).collect();
+        let mut places = vec![Node::MAX; whole.len()];
+        (tops.iter().zip(0..)).for_each(|(&top, place)| places[top as usize] = place);
+        let mut graph = Graph::default();
+        let (ty, mut pending, mut edges) = (graph.add_type("", ""), Vec::new(), Vec::new());
+        for &top in &tops {
+            let mut size = 0;
+            pending.push(top);
+            while let Some(node) = pending.pop() {
+                places[node as usize] = graph.len() as Node;
+                size += whole.size(node);
+                for &to in whole.edges(node) {
+                    match is_top(to) {
+                        true => edges.push(places[to as usize]),
+                        false => pending.push(to),
+                    }
+                }
+            }
+            edges.sort_unstable();
+            edges.dedup();
+            graph.add_node(ty, size, edges.drain(..));
+        }
+        graph.root = places[whole.root as usize];
+        Self {
+            graph,
+            tops,
+            places,
+        }
+    }
+}
+
+/// The largest that no other object retains, and the size of all that is alive.
+fn candidates(whole: &Graph, count: u8) -> (Vec<Candidate>, u64) {
+    let Folded {
+        graph,
+        tops,
+        places,
+    } = Folded::new(whole);
+    let dominators = Dominators::new(&graph);
+    let live = dominators.retained(graph.root);
+    let key = |node: Node, dominator| -> Option<Key> {
+        let is_outermost = graph.size(dominator) == 0 && graph.size(node) != 0;
+        is_outermost.then(|| match dominators.retained(node) >= live / 100 {
+            true => Ok(node),
+            false => Err(whole.type_of(tops[node as usize])),
         })
     };
     let mut all: HashMap<Key, Candidate> = HashMap::default();
-    for (node, key) in dominators
-        .tree()
-        .filter_map(|it| Some((it.0, key(it.0, it.1)?)))
-    {
-        let (it, retained) = (all.entry(key).or_default(), dominators.retained(node));
-        if it.count == 0 || retained > dominators.retained(it.largest) {
-            (it.largest, it.focus) = (node, node);
+    for (node, dominator) in dominators.tree() {
+        if let Some(key) = key(node, dominator) {
+            let (it, retained) = (all.entry(key).or_default(), dominators.retained(node));
+            it.largest = it.largest.max((retained, tops[node as usize]));
+            it.retained += retained;
+            it.count += 1;
         }
-        it.retained += retained;
-        it.count += 1;
     }
     let mut all: Vec<_> = all.into_iter().collect();
     all.sort_unstable_by_key(|(_, it)| (Reverse(it.retained), it.largest));
@@ -158,23 +215,50 @@ fn candidates(graph: &Graph, count: u8) -> (Vec<Candidate>, u64) {
 
     // Which of the chosen each node is within.
     let mut owners = vec![u8::MAX; graph.len()];
+    let place = |key| {
+        keys.iter()
+            .position(|it| *it == key)
+            .map_or(u8::MAX, |it| it as u8)
+    };
     for (node, dominator) in dominators.tree() {
-        let place = |key| {
-            keys.iter()
-                .position(|it| *it == key)
-                .map_or(u8::MAX, |it| it as u8)
-        };
-        let owner = key(node, dominator).map_or(owners[dominator as usize], place);
-        owners[node as usize] = owner;
-        let Some(it) = chosen.get_mut(usize::from(owner)) else {
-            continue;
-        };
-        let (count, size) = it.holds.entry(graph.type_of(node)).or_default();
-        (*count, *size) = (*count + 1, *size + graph.size(node));
-        let has_most = || dominators.retained(node) >= dominators.retained(it.largest) / 10 * 8;
-        if dominator == it.focus && graph.type_of(node) != graph.type_of(dominator) && has_most() {
-            it.focus = node;
+        owners[node as usize] = key(node, dominator).map_or(owners[dominator as usize], place);
+    }
+    for (object, &place) in whole.nodes().zip(&places) {
+        let owner = owners.get(place as usize).map(|&it| usize::from(it));
+        if let Some(it) = owner.and_then(|owner| chosen.get_mut(owner)) {
+            let (count, size, _) = it
+                .holds
+                .entry(whole.type_of(object))
+                .or_insert((0, 0, object));
+            (*count, *size) = (*count + 1, *size + whole.size(object));
         }
     }
     (chosen, live)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn folding_changes_no_outermost_retainer() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..500 {
+            let mut graph = Graph::default();
+            let ty = graph.add_type("", "");
+            for _ in 0..30 {
+                let edges: Vec<_> = (0..random.u32(..4)).map(|_| random.u32(..30)).collect();
+                graph.add_node(ty, random.u64(100..150), edges);
+            }
+            let roots = [(); 3].map(|()| graph.add_node(ty, 0, [random.u32(..30)]));
+            graph.root = graph.add_node(ty, 0, roots);
+            let dominators = Dominators::new(&graph);
+            let outermost = dominators.largest(&graph, usize::MAX).into_iter();
+            let expected: Vec<_> = outermost.map(|it| (dominators.retained(it), it)).collect();
+            let (found, _) = candidates(&graph, 100);
+            assert_eq!(Vec::from_iter(found.iter().map(|it| it.largest)), expected);
+            let held = |it: &Candidate| it.holds.values().map(|it| it.1).sum::<u64>();
+            assert!(found.iter().all(|it| held(it) == it.retained));
+        }
+    }
 }

@@ -10,6 +10,7 @@ use rustix::process::{self, Gid, Resource, Rlimit, Signal, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 const NOBODY: u32 = 65534;
+const MOST_MEMORY: u64 = 4 << 30;
 
 #[cfg(target_arch = "x86_64")]
 const ARCHITECTURE: u32 = 0xc000_003e;
@@ -39,6 +40,16 @@ pub fn enter() -> io::Result<()> {
         maximum: Some(0),
     };
     process::setrlimit(Resource::Core, nothing)?;
+    // A cycle in a damaged dump can have the DAC allocate without end.
+    let inherited = process::getrlimit(Resource::Data).current;
+    let most = Some(inherited.map_or(MOST_MEMORY, |it| it.min(MOST_MEMORY)));
+    process::setrlimit(
+        Resource::Data,
+        Rlimit {
+            current: most,
+            maximum: most,
+        },
+    )?;
     if process::getuid().is_root() || process::geteuid().is_root() {
         leave_root()?;
     }

@@ -99,7 +99,9 @@ impl Runtime {
         let known = dac.get::<KnownTypes>(Sos::UsefulGlobals, &[]);
         dac.check()?;
         Ok(Self {
-            string_type: known.context("the runtime had not started yet")?.string,
+            string_type: known
+                .context("the runtime had not started yet, or the dump is damaged")?
+                .string,
             dump,
             dac,
             observer,

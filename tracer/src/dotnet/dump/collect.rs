@@ -1,7 +1,8 @@
 //! Has a runtime write a dump, and makes it ours alone.
 
 use std::fs::{File, Permissions};
-use std::io;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
@@ -65,6 +66,13 @@ impl Request {
     pub fn save(&self, runtime: &Runtime, output: &Path) -> Result<File> {
         let cannot = |error| anyhow!("cannot write {}: {}", output.display(), reason(error));
         ensure!(!output.is_dir(), "{} is a directory", output.display());
+        if is_standard_output(output) {
+            ensure!(!io::stdout().is_terminal(), "a dump is not for a terminal");
+            ensure!(
+                !self.crashreport,
+                "--crashreport needs a file's name after -o"
+            );
+        }
         let absolute = std::path::absolute(output).map_err(cannot)?;
         let folder = absolute.parent().filter(|_| is_replaceable(output));
         // A bad path is refused before the process is paused.
@@ -164,8 +172,13 @@ impl Request {
 }
 
 /// Not a pipe, a device or a link, which are written through.
-fn is_replaceable(path: &Path) -> bool {
-    !path.symlink_metadata().is_ok_and(|it| !it.is_file())
+pub fn is_replaceable(path: &Path) -> bool {
+    !is_standard_output(path) && !path.symlink_metadata().is_ok_and(|it| !it.is_file())
+}
+
+/// A container's user often may not open the pipe that it was given.
+fn is_standard_output(path: &Path) -> bool {
+    path == "-" || path == "/dev/stdout"
 }
 
 /// A new file takes the place of an old one, which others may have open.
@@ -173,12 +186,15 @@ fn deliver(stage: &Stage, name: &str, to: &Path) -> io::Result<File> {
     let mut file = stage.open(name)?;
     let private = Permissions::from_mode(PRIVATE);
     if !is_replaceable(to) {
-        let mut out = File::options()
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(PRIVATE)
-            .open(to)?;
+        let mut out = match is_standard_output(to) {
+            true => io::stdout().as_fd().try_clone_to_owned()?.into(),
+            false => File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(PRIVATE)
+                .open(to)?,
+        };
         if out.metadata()?.is_file() {
             out.set_permissions(private)?;
         }

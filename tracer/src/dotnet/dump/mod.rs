@@ -27,7 +27,7 @@ enum Verb {
     Collect {
         #[command(flatten)]
         target: Target,
-        /// [default: core_DATE_TIME]
+        /// `-` is standard output [default: core_DATE_TIME]
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
         #[command(flatten)]
@@ -118,6 +118,10 @@ pub fn diagnose(words: &[OsString]) -> Result<u8> {
         None => target.runtime()?,
     };
     let request = Request::of(Kind::Heap);
+    anyhow::ensure!(
+        output.as_deref().is_none_or(collect::is_replaceable),
+        "-o takes a plain file"
+    );
     let file = match &output {
         Some(path) => request.save(&runtime, path)?,
         None => request.unnamed(&runtime)?,

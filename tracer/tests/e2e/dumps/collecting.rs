@@ -54,6 +54,11 @@ fn each_type_is_for_its_owner_alone() {
         (USER, 0o600)
     );
 
+    let piped = collect(&target, "Mini", "-".as_ref())
+        .as_user()
+        .to_std()
+        .output();
+    assert!(piped.unwrap().stdout.starts_with(b"\x7fELF"));
     let diagnose = sonde(["dotnet", "diagnose"]).arg(target.pid());
     diagnose
         .as_user()

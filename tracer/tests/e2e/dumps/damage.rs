@@ -50,20 +50,23 @@ fn bad_files_and_bad_dacs_get_errors() {
     survives_damage(&dump, &bytes);
 }
 
-/// Overwrites words that point into the heap or at types, of which the runtime's records are made.
+/// Overwrites the types, lengths and references of objects. Damage to the runtime's own records
+/// can send the DAC into a loop, which takes a minute to be given up.
 fn survives_damage(dump: &Dump, bytes: &[u8]) {
-    let [found] = dump.answers(["dumpheap -type ^System.String$ | first"]);
-    let parse = |name| u64::from_str_radix(text(&found["objects"][0][name]), 16).unwrap();
-    let regions = [parse("address") >> 26, parse("mt") >> 26];
-    let words = bytes
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&word| u64::from_le_bytes(word));
-    let pointers: Vec<_> = words
-        .zip(0u64..)
-        .filter(|it| regions.contains(&(it.0 >> 26)))
-        .collect();
+    let [spaces] = dump.answers(["eeheap -gc"]);
+    let word = |at: u64| u64::from_le_bytes(*bytes[at as usize..].first_chunk().unwrap());
+    let offset_of = |address: u64| {
+        let mut headers = (0..word(56) & 0xffff).map(|index| word(32) + index * 56);
+        let header = headers.find(|at| address.wrapping_sub(word(at + 16)) < word(at + 32))?;
+        Some(word(header + 8) + address - word(header + 16))
+    };
+    let segments = spaces["segments"].as_array().unwrap().iter();
+    let places = segments.flat_map(|segment| {
+        let start = offset_of(u64::from_str_radix(text(&segment["start"]), 16).unwrap()).unwrap();
+        (start..start + segment["allocated"].as_u64().unwrap()).step_by(8)
+    });
+    let words = places.map(|place| (word(place), place));
+    let pointers: Vec<_> = words.filter(|it| (1..1 << 47).contains(&it.0)).collect();
     let file = File::options().write(true).open(&dump.path).unwrap();
     let commands = [
         "diagnose",
@@ -76,11 +79,11 @@ fn survives_damage(dump: &Dump, bytes: &[u8]) {
     ];
     let mut random = fastrand::Rng::with_seed(8);
     for _ in 0..3 {
-        for _ in 0..pointers.len() / 200 {
+        for _ in 0..pointers.len() / 100 {
             let [(_, place), (other, _)] =
                 [(); 2].map(|()| pointers[random.usize(..pointers.len())]);
             let word = [other, other + 8, 0, u64::MAX, random.u64(..)][random.usize(..5)];
-            file.write_all_at(&word.to_le_bytes(), place * 8).unwrap();
+            file.write_all_at(&word.to_le_bytes(), place).unwrap();
         }
         let out = dump.analyze(&commands).arg("--json").try_run();
         assert!(matches!(out.status.code(), Some(0 | 1)), "{out}");
