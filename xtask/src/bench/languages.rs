@@ -109,8 +109,17 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
             let mut best = [(0.0_f64, f64::INFINITY); 3];
             for _ in 0..ROUNDS {
                 for (command, (work, cpu)) in commands.iter_mut().zip(&mut best) {
+                    File::create(&profile)?;
                     let process = Process::start(command, Stdio::from(File::create(&output)?))?;
                     *cpu = cpu.min(process.cpu_seconds_at_exit()?);
+                    // py-spy may fail to wait for its child, after it has done its work.
+                    let is_profiler = command.get_args().any(|word| word == "--");
+                    let has_profile = fs::metadata(&profile)?.len() > 0;
+                    ensure!(
+                        has_profile == is_profiler,
+                        "{command:?} failed\n{}",
+                        process.stderr()
+                    );
                     let printed = fs::read_to_string(&output)?;
                     let done = printed.lines().find_map(|line| line.parse().ok());
                     *work =

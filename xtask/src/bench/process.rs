@@ -129,11 +129,10 @@ impl Process {
         Ok(seconds)
     }
 
-    /// Waits for a successful exit, and returns what the process used without its children.
-    pub fn cpu_seconds_at_exit(mut self) -> Result<f64> {
+    /// Waits for an exit with any status, and returns what the process used without its children.
+    pub fn cpu_seconds_at_exit(&self) -> Result<f64> {
         self.wait_until(|| self.has_exited())?;
-        let seconds = self.cpu_seconds()?;
-        self.finish().map(|_| seconds)
+        self.cpu_seconds()
     }
 
     pub fn pid(&self) -> u32 {
