@@ -2,6 +2,8 @@
 
 use std::fs::{self, File};
 use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use xtask::chain::Tally;
@@ -105,12 +107,19 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
                     .args(bare.get_args());
             }
             let mut commands = [bare, sonde, theirs];
-            // The most rounds that the workload did, and the least CPU time.
-            let mut best = [(0.0_f64, f64::INFINITY); 3];
+            // The most rounds that the workload did, and the least CPU time in all and in a second.
+            let mut best = [(0.0_f64, f64::INFINITY, f64::INFINITY); 3];
             for _ in 0..ROUNDS {
-                for (command, (work, cpu)) in commands.iter_mut().zip(&mut best) {
+                for (command, (work, cpu, steady)) in commands.iter_mut().zip(&mut best) {
                     File::create(&profile)?;
                     let process = Process::start(command, Stdio::from(File::create(&output)?))?;
+                    let is_ready =
+                        || fs::read_to_string(&output).is_ok_and(|it| it.contains("ready"));
+                    process.wait_until(is_ready)?;
+                    sleep(Duration::from_millis(500));
+                    let before = process.cpu_seconds()?;
+                    sleep(Duration::from_secs(1));
+                    *steady = steady.min(process.cpu_seconds()? - before);
                     *cpu = cpu.min(process.cpu_seconds_at_exit()?);
                     // py-spy may fail to wait for its child, after it has done its work.
                     let is_profiler = command.get_args().any(|word| word == "--");
@@ -126,7 +135,7 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
                         work.max(done.with_context(|| format!("{command:?} printed no count"))?);
                 }
             }
-            let [(alone, _), profiled @ ..] = best;
+            let [(alone, ..), profiled @ ..] = best;
             let row = |what, unit, both| {
                 Row::beside(
                     format!("{what}: {name}, {threads} threads, {peer}"),
@@ -135,12 +144,17 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
                 )
                 .target(Target::TimesBetter(3.0))
             };
-            let slowdown = profiled.map(|(work, _)| (100.0 * (alone / work - 1.0)).max(0.0));
+            let slowdown = profiled.map(|(work, ..)| (100.0 * (alone / work - 1.0)).max(0.0));
             rows.extend([
+                row(
+                    "Profiler's CPU in a second of sampling",
+                    Unit::Seconds,
+                    profiled.map(|(.., steady)| steady),
+                ),
                 row(
                     "Profiler's CPU",
                     Unit::Seconds,
-                    profiled.map(|(_, cpu)| cpu),
+                    profiled.map(|(_, cpu, _)| cpu),
                 )
                 .note(format!("in a run of {SECONDS} s, with start and output")),
                 row("Slowdown", Unit::Percent, slowdown).note(format!("best of {ROUNDS}")),

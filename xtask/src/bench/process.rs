@@ -168,7 +168,7 @@ impl Process {
         })
     }
 
-    fn cpu_seconds(&self) -> Result<f64> {
+    pub fn cpu_seconds(&self) -> Result<f64> {
         let mut clock = 0;
         let mut time = libc::timespec::default();
         // SAFETY: each call writes only through its pointer, which is to a live local.

@@ -69,7 +69,7 @@ impl ThreadLocals {
         const VECTOR: u32 = 8;
         match self.way {
             Way::Below(distance) => {
-                drop(code.compute(start, Register::THREAD, Op::Subtract, distance))
+                code.compute(start, Register::THREAD, Op::Subtract, distance);
             }
             Way::Distance(byte) => {
                 code.load(start, Register::ROOT.into());
