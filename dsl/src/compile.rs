@@ -36,6 +36,8 @@ pub struct Options {
     pub child_pid: Option<u32>,
     /// Probes fire only in this process and its descendants (`--follow`).
     pub follow: Option<u32>,
+    /// Probes fire only in the cgroup with this id, and those under it.
+    pub cgroup: Option<u64>,
     /// Report each read of a missing map key as a fault (`-k`).
     pub report_missing_keys: bool,
 }

@@ -42,6 +42,8 @@ use crate::user::Binaries;
 pub struct Settings {
     /// `-p`: paths and library names mean what they mean to this process.
     pub pid: Option<u32>,
+    /// Without `pid`: the processes of a container or pod, whose files are meant.
+    pub residents: Vec<u32>,
     /// The program that `-c` runs. It need not have been executed yet.
     pub command: Option<PathBuf>,
     pub allow_unsafe: bool,

@@ -73,6 +73,12 @@ pub struct Arguments {
     /// With -p or -c: trace that process and its descendants, and no other
     #[arg(long, requires = "target")]
     pub follow: bool,
+    /// Trace only this container, by name or id; probes' paths are its own
+    #[arg(long, value_name = "NAME", conflicts_with = "target")]
+    pub container: Option<String>,
+    /// Trace only this pod, as NAME or NAMESPACE/NAME
+    #[arg(long, value_name = "NAME", conflicts_with = "target")]
+    pub pod: Option<String>,
 
     /// Write the script's output to this file
     #[arg(short, long, value_name = "FILE")]

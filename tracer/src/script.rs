@@ -120,10 +120,14 @@ fn settings(arguments: &Arguments) -> Result<Settings> {
         (Mode::Run(mode), _) if arguments.dry_run => (mode, Goal::Attach),
         (Mode::Run(mode), _) => (mode, Goal::Trace),
     };
+    let chosen =
+        crate::containers::choose(arguments.container.as_deref(), arguments.pod.as_deref())?;
+    let cgroup = chosen.as_ref().map(|it| it.cgroup_id()).transpose()?;
     Ok(Settings {
         is_one_of_many: false,
         compiler: sonde_dsl::Options {
             mode,
+            cgroup,
             environment: environment(),
             includes: arguments.includes.clone(),
             allow_unsafe: arguments.allow_unsafe,
@@ -135,6 +139,7 @@ fn settings(arguments: &Arguments) -> Result<Settings> {
             debug_directories: arguments.debug_directories(),
             traceable_functions: arguments.traceable_functions.clone(),
             replay: arguments.replay.clone(),
+            residents: chosen.map(|it| it.residents).unwrap_or_default(),
             ..Default::default()
         },
         goal,

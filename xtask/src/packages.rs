@@ -44,6 +44,7 @@ pub const TEST: &[Package] = &[
     program("curl", "curl"),
     program("openssl", "openssl"),
     program("debuginfod", "debuginfod"),
+    program("runc", "runc"),
     program("strace", "strace"),
     program("go", "golang-go"),
     program("node", "nodejs"),

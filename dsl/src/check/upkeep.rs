@@ -92,14 +92,16 @@ impl Checker<'_> {
         ])
     }
 
-    /// Leaves the probe in a thread that `--follow` does not cover.
+    /// Leaves the probe in a thread that `--follow`, `--container` or `--pod` does not cover.
     pub(super) fn skip_unless_followed(&mut self) -> Result<()> {
         let applies = self
             .point()
             .is_ok_and(|point| fires_in_any_thread(point.kind));
-        if let Some(ancestor) = self.options.follow.filter(|_| applies) {
-            let ancestor = self.argument(ExprKind::Integer(ancestor.into()));
-            let is_followed = self.call_provided("descends_from", &[ancestor]);
+        let ancestor = self.options.follow.map(|pid| ("descends_from", pid.into()));
+        let cgroup = self.options.cgroup.map(|id| ("under_cgroup", id));
+        for (test, id) in ancestor.into_iter().chain(cgroup).filter(|_| applies) {
+            let id = self.argument(ExprKind::Integer(id));
+            let is_followed = self.call_provided(test, &[id]);
             if let Some(value) = self.recover(self.code.position.span, is_followed)? {
                 let is_followed = self.truth(value)?;
                 self.code.unless(is_followed, Op::Return(Word::Imm(0)));

@@ -35,7 +35,7 @@ fn wanted<'a>(request: &'a Request<'_>, is_listing: bool) -> Result<Wanted<'a>> 
         _ => return Err(request.name.wrong_count("2 or 3")),
     };
     let file = match file {
-        "" if settings.pid.is_some() || is_listing => "*",
+        "" if settings.pid.is_some() || !settings.residents.is_empty() || is_listing => "*",
         "" if settings.command.is_none() => {
             return Err(invalid(
                 "usdt probe must specify at least path or pid to probe. To target all paths/pids set the path to '*'.",

@@ -56,18 +56,23 @@ impl Machine {
         let is_pattern = wildcard::is_pattern(path);
         let mut found: Vec<(String, Rc<Binary>)> = Vec::new();
         let mut problem = None;
-        for file in paths::find(&self.settings, path) {
-            let name = member.map_or(file.name.clone(), |member| {
-                format!("{}!/{member}", file.name)
-            });
-            match self.open(file, member) {
-                // A link and its file would fire every probe twice.
-                Ok(binary) if found.iter().any(|(_, known)| Rc::ptr_eq(known, &binary)) => {}
-                Ok(binary) => found.push((name, binary)),
-                Err(reason) => problem = problem.or(Some(format!("{name} {reason}."))),
-            }
-            if !is_pattern && !found.is_empty() {
-                break;
+        for files in paths::find_each(&self.settings, path) {
+            for file in files {
+                let name = member.map_or(file.name.clone(), |member| {
+                    format!("{}!/{member}", file.name)
+                });
+                match self.open(file, member) {
+                    // A link and its file would fire every probe twice.
+                    Ok(binary) if found.iter().any(|(_, known)| Rc::ptr_eq(known, &binary)) => {}
+                    Ok(binary) => found.push((name, binary)),
+                    Err(reason) => {
+                        problem = problem.or(Some(format!("{name} {reason}.")));
+                        continue;
+                    }
+                }
+                if !is_pattern {
+                    break;
+                }
             }
         }
         if found.is_empty() && !is_pattern {

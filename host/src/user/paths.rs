@@ -71,14 +71,30 @@ struct View {
 
 /// The candidates for `target`, best first. An empty one is the traced program.
 pub fn find(settings: &Settings, target: &str) -> Vec<Located> {
-    let (view, ours) = (View::of(settings.pid), View::of(None));
+    find_each(settings, target).into_iter().flatten().collect()
+}
+
+/// The same, for each container of the target.
+pub fn find_each(settings: &Settings, target: &str) -> Vec<Vec<Located>> {
+    if settings.residents.is_empty() {
+        return vec![find_for(settings.pid, settings, target)];
+    }
+    let (mut seen, pids) = (HashSet::new(), settings.residents.iter());
+    let mounts = |pid| fs::read_link(format!("/proc/{pid}/ns/mnt")).ok();
+    let pids = pids.filter(|&pid| mounts(pid).is_some_and(|it| seen.insert(it) || target == "*"));
+    pids.map(|&pid| find_for(Some(pid), settings, target))
+        .collect()
+}
+
+fn find_for(pid: Option<u32>, settings: &Settings, target: &str) -> Vec<Located> {
+    let (view, ours) = (View::of(pid), View::of(None));
     let command = || {
         settings
             .command
             .iter()
             .flat_map(|path| ours.search(&path.to_string_lossy()))
     };
-    match (target, settings.pid) {
+    match (target, pid) {
         ("", Some(_)) => Vec::from_iter(view.program()),
         ("", None) => command().collect(),
         ("*", Some(_)) => view.mapped(&mut |_| true),

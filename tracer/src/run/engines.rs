@@ -74,9 +74,13 @@ pub fn open_target(script: &Source, settings: &Settings) -> Result<(Target, Dotn
         return launch(words, settings);
     }
     let pids = settings.pid.iter().chain(&settings.other_pids);
-    let runtimes: Vec<_> = pids
+    let mut runtimes: Vec<_> = pids
         .map(|&pid| Runtime::find(pid))
         .collect::<Result<_, _>>()?;
+    if runtimes.is_empty() {
+        let residents = settings.host.residents.iter();
+        runtimes.extend(residents.filter_map(|&pid| Runtime::find(pid).ok()));
+    }
     let target = match &runtimes[..] {
         [] => return Ok((Target::Everything, Dotnet::default())),
         // The end of its events tells when it has gone.

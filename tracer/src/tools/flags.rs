@@ -12,9 +12,11 @@ use super::header::{Header, Parameter, ValueKind};
 use super::pattern;
 use crate::arguments::split_command;
 
-const OF_EVERY_TOOL: [&str; 3] = [
+const OF_EVERY_TOOL: [&str; 5] = [
     "-p --pid PIDS:ids  Only these processes, with commas between",
     "--cgroup PATH:text  Only this cgroup and those under it",
+    "--container NAME:text  Only this container, by name or id",
+    "--pod NAME:text  Only this pod, as NAME or NAMESPACE/NAME",
     "--json  Print a JSON object on each line",
 ];
 
@@ -49,8 +51,9 @@ const SHARED: [&str; 19] = [
     "--replay FILE:text  Read this nettrace file, in place of a process",
 ];
 
-const EXCLUSIVE: [&str; 4] = [
-    "pid tid cgroup command replay",
+const EXCLUSIVE: [&str; 5] = [
+    "pid tid cgroup container command replay",
+    "pid tid cgroup pod command replay",
     "user-threads-only kernel-threads-only",
     "user-stacks-only kernel-stacks-only",
     "folded json",

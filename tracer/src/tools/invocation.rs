@@ -26,16 +26,27 @@ pub struct Invocation {
     pub flags: Flags,
     pub processes: Processes,
     target: Target,
+    /// The processes of the container or pod that is the target.
+    residents: Vec<u32>,
 }
 
 impl Invocation {
-    pub fn new(tool: Tool, header: Header, flags: Flags) -> Result<Self> {
+    pub fn new(tool: Tool, header: Header, mut flags: Flags) -> Result<Self> {
         if let [Some(least), Some(most)] =
             ["min-block-time", "max-block-time"].map(|n| flags.number(n))
         {
             ensure!(least <= most, "-m {least} is more than -M {most}");
         }
+        let mut residents = Vec::new();
+        if let Some(chosen) = crate::containers::choose(flags.text("container"), flags.text("pod"))?
+        {
+            flags
+                .values
+                .insert("cgroup", Some(chosen.cgroup.display().to_string()));
+            residents = chosen.residents;
+        }
         Ok(Self {
+            residents,
             target: Target::new(&flags)?,
             processes: Processes::default(),
             tool,
@@ -104,6 +115,10 @@ impl Invocation {
                 None => pid.is_none() || !self.probes_user_code(),
             },
             processes: self.processes.clone(),
+            host: sonde_host::Settings {
+                residents: self.residents.clone(),
+                ..Default::default()
+            },
             ..Settings::default()
         }
     }

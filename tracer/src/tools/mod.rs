@@ -25,6 +25,7 @@ use self::flags::Syntax;
 use self::header::Header;
 use self::invocation::Invocation;
 pub use self::table::CONTINUED;
+pub use self::target::cgroup_directory;
 use crate::log::Log;
 use crate::run;
 

@@ -46,8 +46,12 @@ impl Target {
         }
         if let Some(path) = flags.text("cgroup") {
             let id = cgroup_directory(path)?.metadata()?.ino();
-            let name = format!("cgroup {path}");
-            target.narrow(&name, |task| format!("is_under_cgroup({task}, {id})"));
+            let named = |flag| Some(format!("{flag} {}", flags.text(flag)?));
+            let name = ["container", "pod", "cgroup"]
+                .into_iter()
+                .find_map(named)
+                .unwrap_or_default();
+            target.narrow(&name, |task| format!("under_cgroup({id}, {task})"));
         }
         if let Some(words) = &flags.command {
             target.name = words[0].to_string_lossy().into();

@@ -8,6 +8,7 @@ mod attaching;
 mod c;
 mod codegen;
 mod command_line;
+mod containers;
 mod disk_tools;
 mod documentation;
 mod dotnet_probes;

@@ -14,6 +14,7 @@ mod process;
 mod profile;
 mod programs;
 mod scale;
+mod serve;
 mod startup;
 mod strace;
 mod table;
@@ -153,6 +154,12 @@ const BENCHMARKS: &[Benchmark] = &[
         title: "Commands on a .NET dump of ten million objects",
         peer: "",
         run: dumps::cost,
+    },
+    Benchmark {
+        name: "serve",
+        title: "Serving metrics and a profile",
+        peer: "",
+        run: serve::cost,
     },
 ];
 

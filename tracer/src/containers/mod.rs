@@ -1,12 +1,16 @@
 //! The containers that cgroups belong to, from the cgroups' names and the files that container
 //! runtimes keep. No daemon is asked, so none can stall a trace.
 
+mod choice;
+
 use std::collections::HashMap;
 use std::fs;
 use std::io::Read;
 use std::path::Path;
 
 use serde_json::Value;
+
+pub use self::choice::choose;
 
 const ID_DIGITS: usize = 64;
 const SHORT_ID_DIGITS: usize = 12;
