@@ -153,13 +153,12 @@ fn sonde_in_a_container_needs_few_capabilities() {
         let target = workload("getppid").args([50, 1]).spawn_held();
         let command = ["/app/sonde", "-e", text, &target.pid().to_string()];
         let bundle = Bundle::new(&format!("c{}", target.pid()), "sonde", &command);
-        let mut bundle = bundle.mount(SONDE, "/app/sonde").mount("/sys", "/sys");
-        let tracefs =
-            json!({"destination": "/sys/kernel/tracing", "type": "tracefs", "options": ["ro"]});
-        bundle.config["mounts"]
-            .as_array_mut()
-            .unwrap()
-            .push(tracefs);
+        let mut bundle = bundle.mount(SONDE, "/app/sonde");
+        for (kind, path) in [("sysfs", "/sys"), ("tracefs", "/sys/kernel/tracing")] {
+            // To change tracefs's options would change them for the host too.
+            let mount = json!({"source": kind, "type": kind, "destination": path});
+            bundle.config["mounts"].as_array_mut().unwrap().push(mount);
+        }
         // It shares the host's pids.
         bundle.config["linux"]["namespaces"]
             .as_array_mut()

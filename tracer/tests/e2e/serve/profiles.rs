@@ -51,9 +51,11 @@ fn stacks_are_pushed_and_a_dead_store_stalls_nothing() {
     let [first, second] = [(); 2].map(|()| workload("keys").args([300, 1, 1]).spawn_held());
     let text = format!(
         "{} {{ @calls[ustack] = count(); }} {} {{ @calls[ustack] = count(); }}
-        interval:ms:5 {{ @calls[ustack] = count(); }}",
+        t:syscalls:sys_enter_clock_nanosleep /pid == {}/ {{ @calls[ustack] = count(); }}",
         on_call(&first),
-        on_call(&second)
+        on_call(&second),
+        // So that no slice is empty while we wait.
+        std::process::id()
     );
     let sonde = serve(["--push", &url, "--push-name", "shop{zone=a}", "-e", &text]);
     let calls = |folded: &Output| -> u64 {
