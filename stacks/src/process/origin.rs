@@ -142,7 +142,9 @@ impl Files {
                 ))
             })
             .or_else(|| by_link(format!("/proc/{pid}/exe")))
-            .or_else(|| by_path(&Root::default()));
+            .or_else(|| by_path(&Root::default()))
+            // If we are in a container, these are the host's files.
+            .or_else(|| by_path(&Root::of_process(1).ok()?));
         let name = (mapped.path.clone(), mapped.inode);
         let Some((file, root)) = found else {
             return self.by_name.get(&name)?.upgrade();
