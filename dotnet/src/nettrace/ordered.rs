@@ -33,6 +33,7 @@ enum Then {
 
 pub struct Ordered<R> {
     reader: Reader<R>,
+    sorts: bool,
     held: Vec<Held>,
     bytes: Vec<u8>,
     /// The time and index of the first event left in each run.
@@ -50,6 +51,7 @@ impl<R> Ordered<R> {
     pub fn new(reader: Reader<R>) -> Self {
         Self {
             reader,
+            sorts: true,
             held: Vec::new(),
             bytes: Vec::new(),
             heads: BinaryHeap::new(),
@@ -58,6 +60,11 @@ impl<R> Ordered<R> {
             then: Then::Read,
             current: None,
         }
+    }
+
+    /// For a caller that may turn out not to care about order. Nothing is held then.
+    pub fn sorting_only_if(self, sorts: bool) -> Self {
+        Self { sorts, ..self }
     }
 
     pub fn reader(&self) -> &Reader<R> {
@@ -164,7 +171,7 @@ impl<R: Read> Ordered<R> {
                 }
             }
             let (due, then) = match self.reader.step() {
-                Ok(Step::Event { is_ordered: false }) => {
+                Ok(Step::Event { is_ordered: false }) if self.sorts => {
                     self.hold();
                     continue;
                 }

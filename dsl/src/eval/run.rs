@@ -103,7 +103,7 @@ impl<W: World> Run<'_, W> {
                     frame.set(dst, op.apply(frame.word(left), frame.word(right)));
                 }
                 Op::Input { dst, input: Input::Thread } => {
-                    frame.set(dst, self.world.input(Input::Tid) << Input::THREAD_SHIFT);
+                    frame.set(dst, self.world.input(Input::Tid) << 10);
                 }
                 Op::Input { dst, input } => frame.set(dst, self.world.input(input)),
                 Op::Lookup { dst, table, index } => {

@@ -159,11 +159,6 @@ pub enum Input {
     Field(EventField, FieldPart),
 }
 
-impl Input {
-    /// Outside the kernel, [`Input::Thread`] is [`Input::Tid`] shifted left by this.
-    pub const THREAD_SHIFT: u32 = 10;
-}
-
 /// Something that an event which describes itself can be asked for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum EventField {

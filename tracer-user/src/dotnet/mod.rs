@@ -58,7 +58,7 @@ impl DotnetFeed {
         if let Origin::File(path) = &origin {
             let open = || {
                 let file = File::open(path).map_err(sonde_dotnet::Error::io("open it"))?;
-                Stream::recorded(file, names.of_file(path))
+                Stream::recorded(file, &plan, names.of_file(path))
             };
             let located = |error| failed(format!("{}: {error}", path.display()));
             streams.push(open().map_err(located)?);

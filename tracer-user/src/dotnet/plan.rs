@@ -7,11 +7,12 @@ use sonde_dotnet::manifest;
 use sonde_dotnet::nettrace::EventType;
 use sonde_dsl::diagnostic::did_you_mean;
 use sonde_dsl::engine::EngineError;
-use sonde_dsl::ir::{ConstId, EventField, Input, Op, ProbeId, Program, SiteId, walk};
-use sonde_dsl::probe::{DotnetEvents, Target};
+use sonde_dsl::ir::{ConstId, EventField, Input, Inst, Op, Probe, ProbeId, Program, SiteId, walk};
+use sonde_dsl::probe::{DotnetEvents, ProbeKind, Target};
 use sonde_host::wildcard;
 
 use super::fields::Path;
+use crate::needs;
 
 /// Activities follow a request across `await` only while this keyword of this provider is on.
 const TASKS: (&str, u64) = ("System.Threading.Tasks.TplEventSource", 0x80);
@@ -23,6 +24,8 @@ pub struct Plan {
     pub config: SessionConfig,
     pub needs_names: bool,
     pub needs_cpu_times: bool,
+    /// Sorting takes time and memory, which a script that only counts can do without.
+    pub needs_order: bool,
     listeners: Vec<Listener>,
     /// The providers and names of the events that have come.
     seen: BTreeSet<(String, String)>,
@@ -60,6 +63,7 @@ impl Plan {
             },
             needs_names: false,
             needs_cpu_times: false,
+            needs_order: !program.probes.iter().all(ignores_order),
             listeners: Vec::new(),
             seen: BTreeSet::new(),
             warnings: Vec::new(),
@@ -201,6 +205,19 @@ impl Plan {
 
     pub fn take_warnings(&mut self) -> Vec<EngineError> {
         std::mem::take(&mut self.warnings)
+    }
+}
+
+/// Whether the order of events changes nothing that this probe does.
+fn ignores_order(probe: &Probe) -> bool {
+    let mut only_aggregates = true;
+    walk(&probe.body.code, &mut |Inst { op, .. }| {
+        let is_stateless = op.map().is_none() && !matches!(op, Op::Emit { .. });
+        only_aggregates &= is_stateless || matches!(op, Op::Aggregate { .. });
+    });
+    match needs::kind(probe) {
+        Some(ProbeKind::Begin | ProbeKind::End) => true,
+        kind => kind == Some(ProbeKind::Dotnet) && only_aggregates,
     }
 }
 

@@ -56,6 +56,7 @@ pub struct Stream {
     state: State,
     is_live: bool,
     is_stopped: bool,
+    lost_at_exit: Option<u64>,
     /// By the index of the event's type.
     bindings: Vec<Option<Binding>>,
     threads: Threads,
@@ -69,13 +70,15 @@ pub struct Stream {
 }
 
 impl Stream {
-    fn new(bytes: Bytes, code: Rc<Code>) -> Self {
+    fn new(bytes: Bytes, plan: &Plan, code: Rc<Code>) -> Self {
         let is_live = matches!(bytes, Bytes::Live(_));
         Self {
-            events: Ordered::new(Reader::new(bytes)),
+            events: Ordered::new(Reader::new(bytes))
+                .sorting_only_if(plan.needs_order || plan.needs_cpu_times),
             state: State::Reading,
             is_live,
             is_stopped: false,
+            lost_at_exit: None,
             bindings: Vec::new(),
             threads: Threads::default(),
             cpu_times: CpuTimes::default(),
@@ -96,13 +99,13 @@ impl Stream {
         Ok(Self {
             threads: Threads::of(runtime.pid(), runtime.own_pid()),
             cpu_times,
-            ..Self::new(Bytes::Live(session), code)
+            ..Self::new(Bytes::Live(session), plan, code)
         })
     }
 
     /// Reads up to the first event, so that the header is known.
-    pub fn recorded(file: File, code: Rc<Code>) -> Result<Self> {
-        let mut stream = Self::new(Bytes::Recorded(file), code);
+    pub fn recorded(file: File, plan: &Plan, code: Rc<Code>) -> Result<Self> {
+        let mut stream = Self::new(Bytes::Recorded(file), plan, code);
         if stream.events.advance()? {
             stream.state = State::Holding;
         }
@@ -121,7 +124,7 @@ impl Stream {
     }
 
     pub fn lost(&self) -> u64 {
-        self.events.reader().lost()
+        self.lost_at_exit.unwrap_or(self.events.reader().lost())
     }
 
     pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
@@ -144,15 +147,21 @@ impl Stream {
     pub fn pump(&mut self, plan: &mut Plan, runner: &mut Runner) -> Result<Progress> {
         let progress = self.feed(plan, runner);
         if matches!(progress, Ok(Progress::Ended) | Err(_)) {
-            // A runtime that has more to send would wait for us.
+            // After an error, a runtime that has more to send would wait for us.
             (self.state, *self.events.get_mut()) = (State::Ended, Bytes::Closed);
         }
         progress
     }
 
     fn feed(&mut self, plan: &mut Plan, runner: &mut Runner) -> Result<Progress> {
-        if self.state == State::Ended || runner.has_exited() {
+        if self.state == State::Ended {
             return Ok(Progress::Ended);
+        }
+        // The rest is read all the same. Closing a session while the runtime stops it can end the
+        // next session that anybody starts, before its first event.
+        let has_exited = runner.has_exited();
+        if has_exited {
+            self.lost_at_exit = Some(self.lost());
         }
         for _ in 0..BATCH {
             if self.state == State::Reading {
@@ -163,7 +172,7 @@ impl Stream {
                     Err(error) => return Err(error),
                 }
             }
-            if !self.deliver(plan, runner) {
+            if !has_exited && !self.deliver(plan, runner) {
                 self.state = State::Holding;
                 break;
             }
@@ -183,7 +192,7 @@ impl Stream {
         if !runner.advance(event.time.min(self.horizon)) {
             return false;
         }
-        self.code.latest_event.set(event.time);
+        self.code.latest_event.update(|it| it.max(event.time));
         if plan.needs_names && !self.is_live {
             self.code.observe(&event);
         }
@@ -216,7 +225,7 @@ impl Stream {
         if !self.is_live {
             self.code.complete();
         }
-        if !self.events.reader().is_complete() {
+        if !self.events.reader().is_complete() && self.lost_at_exit.is_none() {
             plan.warn(EngineError::new(match self.is_live {
                 true => "The process ended abruptly, and took its last events with it.",
                 false => "The trace is cut off. The events before the cut were replayed.",

@@ -19,7 +19,7 @@ pub struct Threads {
     names: HashMap<u64, (u64, Vec<u8>)>,
     /// For the threads that were gone before their events came.
     process_name: Vec<u8>,
-    owner: (u32, u32),
+    owner: Option<(u32, u32)>,
 }
 
 impl Threads {
@@ -30,7 +30,7 @@ impl Threads {
             ids: (pid != 0 && pid != own_pid).then(HashMap::default),
             names: HashMap::default(),
             process_name: read_name(pid, pid).unwrap_or_default(),
-            owner: process.map_or((0, 0), |it| (it.uid(), it.gid())),
+            owner: process.ok().map(|it| (it.uid(), it.gid())),
         }
     }
 
@@ -38,9 +38,9 @@ impl Threads {
         self.pid
     }
 
-    /// The user and the group.
+    /// The user and the group, or the id that stands for none.
     pub fn owner(&self) -> (u32, u32) {
-        self.owner
+        self.owner.unwrap_or((u32::MAX, u32::MAX))
     }
 
     /// A thread of another pid namespace that is already gone keeps the id that it had there.

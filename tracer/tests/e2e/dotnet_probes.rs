@@ -146,7 +146,9 @@ fn each_event_of_a_flood_is_in_one_interval_or_counted_as_lost() {
     let out = stalled.interrupt();
     let lost = sum_after(&out.stderr, "WARNING: Total lost event count: ");
     assert!(lost > 0, "{out}");
-    assert_eq!(sum_after(&out.stdout, "@ticks: ") + lost, TICKS, "{out}");
+    // The runtime ends a session with one event of its own, for which there may be no room.
+    let extra = sum_after(&out.stdout, "@ticks: ") + lost - TICKS;
+    assert!(matches!(extra, 0 | 1), "{extra}\n{out}");
 }
 
 #[test]

@@ -16,7 +16,7 @@ const MOST_BYTES: f64 = (20 << 20) as f64;
 const CASES: [(&str, u32, u64, &str); 4] = [
     ("count", 10, 30_000_000, "@ = count();"),
     ("count-8", 8, 5_000_000, "@ = count();"),
-    ("field", 10, 10_000_000, "@[args.number % 8] = count();"),
+    ("field", 10, 10_000_000, "@[args.number % 8]++;"),
     ("ustack", 10, 5_000_000, "@[ustack] = count();"),
 ];
 

@@ -75,13 +75,7 @@ fn tsc() {
         ];
         let out = profile().arg("--").args(command).args(flags).run();
         let parsing = r"createProgram \([^;]*tsc\.js:\d+\);.*parseSourceFile \(";
-        assert_whole(
-            runtime,
-            &out,
-            "tsc.js",
-            "node::Start",
-            &[parsing],
-        );
+        assert_whole(runtime, &out, "tsc.js", "node::Start", &[parsing]);
     }
 }
 
