@@ -31,5 +31,5 @@ pub use builtins::reference;
 pub use compile::{
     Compilation, Mode, NamedOption, Options, compile, compile_unoptimized, probe_patterns,
 };
-pub use syntax::layout::lay_out;
+pub use syntax::layout::{Style, lay_out};
 pub use syntax::literal::parse_integer;

@@ -212,6 +212,19 @@ pub struct Signature {
     pub result: Option<Parameter>,
 }
 
+impl Signature {
+    /// The arguments that a function or syscall is called with, from the first.
+    pub fn in_order(&self) -> impl Iterator<Item = &Parameter> {
+        let named = self
+            .named
+            .iter()
+            .flatten()
+            .filter(|_| self.positional.is_empty());
+        let named = named.filter(|it| it.location != Location::Input(Input::SyscallNumber));
+        self.positional.iter().chain(named)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Parameter {
     pub name: String,

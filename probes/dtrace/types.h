@@ -9,6 +9,8 @@ typedef unsigned long ulong_t, u_longlong_t, u_offset_t, user_addr_t;
 typedef long longlong_t, offset_t, hrtime_t, time_t;
 typedef int boolean_t, processorid_t, id_t, pri_t;
 typedef char *caddr_t;
+typedef struct task_struct kthread_t;
+typedef struct { unsigned char s6_addr[16]; } in6_addr_t;
 
 enum {
   // The arguments of proc:::exit.

@@ -94,13 +94,14 @@ fn format(path: &Path, only_check: bool) -> Result<u8> {
     };
     let mut sources = Sources::default();
     let file = sources.add(Source::new(&*name, &before));
-    let mut after = match sonde_dsl::lay_out(file, &sources.get(file).text) {
-        Ok(text) => text,
-        Err(diagnostic) => {
-            Log::default().diagnostic(&diagnostic, &sources);
-            return Ok(FAILED);
-        }
-    };
+    let mut after =
+        match sonde_dsl::lay_out(file, &sources.get(file).text, sonde_dsl::Style::Compact) {
+            Ok(text) => text,
+            Err(diagnostic) => {
+                Log::default().diagnostic(&diagnostic, &sources);
+                return Ok(FAILED);
+            }
+        };
     if before
         .split('\n')
         .next()

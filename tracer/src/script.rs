@@ -100,7 +100,7 @@ fn lay_out(script: Source, settings: &Settings) -> Result<u8> {
     let mut sources = Sources::default();
     let file = sources.add(script);
     match (
-        sonde_dsl::lay_out(file, &sources.get(file).text),
+        sonde_dsl::lay_out(file, &sources.get(file).text, sonde_dsl::Style::Spread),
         &settings.output,
     ) {
         (Ok(text), None) => run::print(&text),

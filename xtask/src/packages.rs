@@ -49,6 +49,7 @@ pub const TEST: &[Package] = &[
     program("go", "golang-go"),
     program("node", "nodejs"),
     program("npm", "npm"),
+    program("nvim", "neovim"),
     program("objcopy", "binutils"),
     program("ip", "iproute2"),
     program("python3", "python3"),

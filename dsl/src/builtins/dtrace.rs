@@ -3,9 +3,9 @@
 use super::{Builtin, Call};
 use crate::check::{Checker, Result, Value};
 use crate::dtrace::ProbeName;
-use crate::ir::{BinaryOp, Input, Word};
+use crate::ir::{BinaryOp, Input, Op, Shape, Space, Word};
 use crate::probe::{Location, Parameter, ProbePoint, Target};
-use crate::types::Type;
+use crate::types::{Int, Type};
 
 pub(super) const BUILTINS: &[Builtin] = &[
     Builtin {
@@ -54,6 +54,12 @@ pub(super) const BUILTINS: &[Builtin] = &[
         },
     },
     Builtin {
+        names: &["__d_copy"],
+        arity: 2..=2,
+        doc: "",
+        lower: copy,
+    },
+    Builtin {
         names: &["__d_id"],
         arity: 3..=3,
         doc: "",
@@ -84,13 +90,7 @@ pub(super) const BUILTINS: &[Builtin] = &[
 
 fn parameter(c: &Checker, number: usize) -> Result<Option<Parameter>> {
     let signature = c.signature()?;
-    let named = signature
-        .named
-        .iter()
-        .flatten()
-        .filter(|_| signature.positional.is_empty());
-    let named = named.filter(|it| it.location != Location::Input(Input::SyscallNumber));
-    if let Some(found) = signature.positional.iter().chain(named).nth(number) {
+    if let Some(found) = signature.in_order().nth(number) {
         return Ok(Some(found.clone()));
     }
     let mut location = signature.first_on_stack.clone();
@@ -117,6 +117,28 @@ fn widened(c: &mut Checker, parameter: Option<Parameter>) -> Result<Value> {
     Ok(Value::word(Type::I64, word).pointing_into(parameter.space))
 }
 
+/// A pointer to a copy of some bytes, with a zero after them.
+fn copy(c: &mut Checker, call: &Call) -> Result<Value> {
+    const LARGEST: u64 = 32 << 10;
+    let space = c.unevaluated(|c| c.value(&call[0]))?.space;
+    let (address, _) = c.scalar(&call[0], "The address of copyin()")?;
+    let (size, _) = c.scalar(&call[1], "The size of copyin()")?;
+    let most = match size {
+        Word::Imm(size) => size.min(LARGEST),
+        Word::Reg(_) => c.script.config.max_strlen.into(),
+    };
+    let fits = c.code.with(BinaryOp::Lt { signed: false }, size, most);
+    let length = c.code.select(fits, size, Word::Imm(most));
+    let src = c.code.fill(Shape::Block(most as u32 + 1), |dst| Op::Read {
+        dst,
+        space,
+        address,
+        length,
+    });
+    let copy = c.code.compute(|dst| Op::AddressOf { dst, src });
+    Ok(Value::word(Type::Int(Int::I8).pointer_to(), copy).pointing_into(Space::Kernel))
+}
+
 fn id(c: &mut Checker, call: &Call) -> Result<Value> {
     let mut part = |index| c.literal_text(&call[index], "A part of the name");
     let probe = ProbeName::new(&part(0)?, &part(1)?, "", &part(2)?);
@@ -127,8 +149,5 @@ fn id(c: &mut Checker, call: &Call) -> Result<Value> {
         u64::from(probe.id_in(function.unwrap_or_default().as_bytes()))
     };
     let (ids, index) = (c.points().iter().map(id).collect(), c.point_index());
-    Ok(Value::word(
-        Type::Int(crate::types::Int::U32),
-        c.code.lookup(ids, index),
-    ))
+    Ok(Value::word(Type::Int(Int::U32), c.code.lookup(ids, index)))
 }

@@ -39,6 +39,8 @@ pub enum Step {
     /// One value: the divisor.
     Normalize(usize),
     Clear(usize),
+    /// For [`Settings::set`].
+    SetOption(String),
 }
 
 /// What to show of an address.
@@ -142,6 +144,9 @@ impl Field {
         plain.push(match letter {
             b'd' | b'i' | b'u' | b'o' | b'x' | b'X' | b'c' => letter,
             b'p' => b'x',
+            // An address and a port, which are never looked up.
+            b'I' => b's',
+            b'P' => b'd',
             b's' | b'S' | b'C' | b'a' | b'A' | b'k' | b'Y' | b'T' => b's',
             b'e' | b'E' | b'f' | b'g' | b'G' => {
                 return Err("D has no floating-point arithmetic".into());

@@ -35,7 +35,7 @@ const FILES: [File; 8] = files! {
     "tasks.bt": "proc sched sysinfo",
     "vtimestamp.bt": "",
     "files.bt": "io",
-    "io.bt": "io",
+    "io.bt": "io vminfo",
     "network.bt": "ip tcp udp",
     "locks.bt": "lockstat",
 };
@@ -59,6 +59,11 @@ pub fn macros(prefix: &str) -> impl Iterator<Item = (&'static str, &'static str)
             .split_once('(')?;
         Some((name, rest.split_once(')')?.0))
     })
+}
+
+/// Whether a macro's parameter is a map or variable that it keeps, rather than an argument in D.
+pub fn is_state(parameter: &str) -> bool {
+    parameter.starts_with(['@', '$'])
 }
 
 pub fn has_macro(name: &str) -> bool {

@@ -67,7 +67,7 @@ struct Matched {
 /// The layout is empty unless there is a program. Needs as much stack as [`crate::compile`].
 pub fn compile(pieces: &[Piece], options: &Options, host: &dyn Host) -> (Compilation, Layout) {
     let mut sources = Sources::default();
-    let lowered = read(pieces, options, &mut sources, host)
+    let lowered = read(pieces, options, false, &mut sources, host)
         .and_then(|matched| lower::lower(matched, pieces.len(), options, &mut sources, host));
     let (script, layout) = match lowered {
         Ok(lowered) => lowered,
@@ -107,22 +107,29 @@ pub fn compile(pieces: &[Piece], options: &Options, host: &dyn Host) -> (Compila
     (compilation, layout)
 }
 
-/// The probes that each of a program's clauses is for, in order.
+/// The probes that a program's clauses are for, each with the types of its `args[]` if `with_types`.
 pub fn list(
     pieces: &[Piece],
     options: &Options,
+    with_types: bool,
     sources: &mut Sources,
     host: &dyn Host,
-) -> Result<Vec<ProbeName>> {
-    let matched = read(pieces, options, sources, host)?;
-    let names = providers::names(matched.matches.iter().flatten());
-    Ok(names.into_iter().cloned().collect())
+) -> Result<Vec<(ProbeName, Vec<String>)>> {
+    let matched = read(pieces, options, with_types, sources, host)?;
+    let listed = |found: &Match| {
+        let types = with_types.then(|| found.argument_types(host));
+        (found.name.clone(), types.unwrap_or_default())
+    };
+    Ok(providers::distinct(matched.matches.iter().flatten())
+        .map(listed)
+        .collect())
 }
 
 /// The pieces become the first files of `sources`.
 fn read(
     pieces: &[Piece],
     options: &Options,
+    wants_types: bool,
     sources: &mut Sources,
     host: &dyn Host,
 ) -> Result<Matched> {
@@ -163,10 +170,11 @@ fn read(
     let finder = Finder {
         host,
         command: options.target.filter(|_| options.target_is_held),
-        wants_types: program
-            .clauses
-            .iter()
-            .any(tree::Clause::may_read_kernel_arguments),
+        wants_types: wants_types
+            || program
+                .clauses
+                .iter()
+                .any(tree::Clause::may_read_kernel_arguments),
         allows_none: settings.allow_no_probes,
     };
     let mut matches = Vec::new();

@@ -28,6 +28,19 @@ pub enum Statement {
     If(Node, Vec<Statement>, Vec<Statement>),
 }
 
+impl Statement {
+    /// Before D had `if`, programs wrote `condition ? action() : 1;`.
+    pub fn of(node: Node) -> Self {
+        let branch = |side: &Node| Vec::from_iter(side.acts().then(|| Self::of(side.clone())));
+        match &*node.kind {
+            Kind::Choice(condition, then, otherwise) if node.acts() => {
+                Self::If(condition.clone(), branch(then), branch(otherwise))
+            }
+            _ => Self::Expression(node),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Node {
     pub kind: Rc<Kind>,
@@ -112,6 +125,19 @@ impl Node {
                 }
             }
             _ => None,
+        }
+    }
+
+    fn acts(&self) -> bool {
+        match &*self.kind {
+            Kind::Assign { .. } | Kind::Step { .. } => true,
+            Kind::Call(name, _) => {
+                super::lower::is_action(&name.text) || name.text.ends_with("stack")
+            }
+            Kind::Choice(_, first, second) | Kind::Sequence(first, second) => {
+                first.acts() || second.acts()
+            }
+            _ => false,
         }
     }
 

@@ -40,6 +40,9 @@ pub struct Arguments {
     /// List the probes that match, or all, instead of tracing
     #[arg(short = 'l')]
     pub list: bool,
+    /// With -l: show the types of args[]
+    #[arg(short = 'v', requires = "list")]
+    pub verbose: bool,
     /// Make this process $target, and stop when it exits
     #[arg(short = 'p', value_name = "PID", conflicts_with = "command")]
     pub pid: Option<u32>,

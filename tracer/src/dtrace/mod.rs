@@ -52,6 +52,7 @@ pub fn main(words: &[OsString]) -> Result<u8> {
         appends: true,
         always_waits: true,
         log: Log {
+            verbose: arguments.verbose,
             quiet: true,
             ..Log::default()
         },
@@ -147,29 +148,28 @@ fn list(mut pieces: Vec<Piece>, options: &Options, machine: &Machine, log: Log) 
         });
     }
     let mut sources = Sources::default();
-    let probes = match dtrace::list(&pieces, options, &mut sources, machine) {
+    let probes = match dtrace::list(&pieces, options, log.verbose, &mut sources, machine) {
         Ok(probes) => probes,
         Err(diagnostic) => {
             log.diagnostic(&diagnostic, &sources);
             return Ok(1);
         }
     };
-    let mut text = String::new();
-    let mut row = |id: &str, provider: &str, module: &str, function: &str, name: &str| {
-        let _ = writeln!(
-            text,
-            "{id:>5} {provider:>10} {module:>17} {function:>33} {name}"
-        );
+    let row = |[id, provider, module, function, name]: [&str; 5]| {
+        format!("{id:>5} {provider:>10} {module:>17} {function:>33} {name}\n")
     };
-    row("ID", "PROVIDER", "MODULE", "FUNCTION", "NAME");
-    for probe in probes {
-        row(
+    let mut text = row(["ID", "PROVIDER", "MODULE", "FUNCTION", "NAME"]);
+    for (probe, types) in probes {
+        text += &row([
             &probe.id().to_string(),
             &probe.provider,
             &probe.module,
             &probe.function,
             &probe.name,
-        );
+        ]);
+        for (index, ty) in types.iter().enumerate() {
+            let _ = writeln!(text, "\t\targs[{index}]: {ty}");
+        }
     }
     run::print(&for_terminal(text.as_bytes()))
 }

@@ -148,7 +148,7 @@ pub fn definition(document: &Document, offset: usize, _: &Machine) -> Option<Val
 /// Nothing, for a script that does not parse: its diagnostics say why.
 pub fn formatting(document: &Document) -> Option<Value> {
     let before = &*document.source.text;
-    let after = sonde_dsl::lay_out(FileId(0), before).ok()?;
+    let after = sonde_dsl::lay_out(FileId(0), before, sonde_dsl::Style::Compact).ok()?;
     if after == before {
         return Some(json!([]));
     }

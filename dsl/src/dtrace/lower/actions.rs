@@ -4,9 +4,9 @@ use super::aggregate::{Update, view};
 use super::build::At;
 use super::{Lowering, names};
 use crate::diagnostic::Diagnostic;
-use crate::dtrace::Result;
 use crate::dtrace::layout::{Field, Format, Record, Step};
 use crate::dtrace::tree::{Kind, Node, Statement};
+use crate::dtrace::{Result, Settings};
 use crate::syntax::ast::{Expr, ExprKind, Name};
 
 /// A call to an action.
@@ -19,6 +19,28 @@ struct Action<'n> {
 impl Action<'_> {
     fn refuse(&self, why: &str) -> Diagnostic {
         Diagnostic::error(self.at.0, format!("{}() {why}", self.name))
+    }
+
+    fn option(&self) -> Result<Step> {
+        let text = |node: &Node| match &*node.kind {
+            Kind::String(text) => Ok(String::from_utf8_lossy(text).into_owned()),
+            _ => Err(self.refuse("needs string constants")),
+        };
+        let option = self
+            .arguments
+            .iter()
+            .map(text)
+            .collect::<Result<Vec<_>>>()?
+            .join("=");
+        Settings::default()
+            .set(&option)
+            .map_err(|why| Diagnostic::error(self.at.0, why))?;
+        match option.starts_with("aggsort") {
+            true => Ok(Step::SetOption(option)),
+            false => {
+                Err(self.refuse("can change only the order of rows. Use -x for other options."))
+            }
+        }
     }
 
     fn format(&self) -> Result<Option<Format>> {
@@ -72,13 +94,10 @@ impl Lowering<'_> {
                 };
                 self.action(&action, code)?;
             }
-            Kind::Assign { .. } | Kind::Step { .. } | Kind::Sequence(..) => {
-                code.push(self.effect(node)?)
-            }
-            Kind::Choice(_, then, _)
-                if matches!(*then.kind, Kind::Assign { .. } | Kind::Step { .. }) =>
-            {
-                code.push(self.effect(node)?);
+            Kind::Assign { .. } | Kind::Step { .. } => code.push(self.effect(node)?),
+            Kind::Sequence(first, second) => {
+                self.statement(first, code)?;
+                self.statement(second, code)?;
             }
             // Any other expression is traced, which is how `stack()` prints.
             _ => {
@@ -106,6 +125,7 @@ impl Lowering<'_> {
             }
             ("printf", [_, ..]) => self.printf(action)?,
             ("printa", [_, ..]) => (self.printa(action)?, Vec::new()),
+            ("setopt", [_] | [_, _]) => (action.option()?, Vec::new()),
             ("clear", [map]) => (Step::Clear(self.aggregation(map)?), Vec::new()),
             ("trunc", [map]) => (Step::Truncate(self.aggregation(map)?), vec![at.integer(0)]),
             ("trunc", [map, rows]) => (

@@ -33,7 +33,8 @@ const MEANINGLESS: [(&str, &str); 4] = [
 /// The translated type of this name.
 pub fn translated_type(name: &str) -> Option<&'static str> {
     let mut types = library::macros("").filter_map(|(own, _)| Some(own.split_once("__")?.0));
-    types.find(|own| *own == name)
+    // `curthread` keeps its own members too.
+    types.find(|own| *own == name && name != "kthread_t")
 }
 
 impl Lowering<'_> {
@@ -199,7 +200,19 @@ impl Lowering<'_> {
     }
 
     fn member(&mut self, mut owner: &Node, name: &Name, at: At) -> Result<Expr> {
-        let Some(ty) = self.translation(owner) else {
+        let is_foreign = owner.as_global() == Some("curthread")
+            && matches!(name.text.split_once('_'), Some(("t" | "td", _)));
+        if is_foreign && !library::has_macro(&format!("kthread_t__{}", name.text)) {
+            let error =
+                Diagnostic::error(name.span, format!("{} has no meaning on Linux", name.text));
+            return Err(error.with_hint(
+                "curthread is a struct task_struct: see sonde -lv 'struct task_struct'.".to_owned(),
+            ));
+        }
+        let Some(ty) = self
+            .translation(owner)
+            .or(is_foreign.then_some("kthread_t"))
+        else {
             return Ok(at.expr(ExprKind::Field(self.value(owner)?.into(), name.clone())));
         };
         if let Kind::Unary(UnaryOperator::Dereference, pointer) = &*owner.kind {

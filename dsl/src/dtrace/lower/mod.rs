@@ -26,7 +26,7 @@ use crate::script::Script;
 use crate::source::{Source, Sources, Span};
 use crate::syntax::ast::{Expr, ExprKind, Macro, Operator, Probe, UnaryOperator};
 use build::At;
-pub use names::is_built_in;
+pub use names::{is_action, is_built_in};
 
 /// Syscalls that programs no longer make, and what the C library calls instead.
 const SUPERSEDED: [(&str, &str); 5] = [
@@ -96,7 +96,7 @@ pub fn lower(
         matches,
     } = matched;
     for (clause, found) in program.clauses.iter().zip(&matches) {
-        layout.matched[clause.piece] += providers::names(found).len();
+        layout.matched[clause.piece] += providers::distinct(found).count();
     }
     if let Some(size) = settings.string_size {
         script.config.max_strlen = size.saturating_sub(1).clamp(1, 32768) as u32;
@@ -306,18 +306,30 @@ impl Lowering<'_> {
         })
     }
 
-    /// A call to one of the library's macros, which is given the maps that it names.
+    /// A call to one of the library's macros, which is given the maps and variables that it names.
     fn library(&mut self, at: At, name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
         self.needs.note_macro(name);
         let own = library::macros(name).find(|(rest, _)| rest.is_empty());
         let parameters = own
             .into_iter()
             .flat_map(|(_, parameters)| parameters.split(", "));
-        let maps = parameters.filter(|parameter| parameter.starts_with('@'));
-        at.call(
-            name,
-            maps.map(|map| at.map(map, Vec::new())).chain(arguments),
-        )
+        let mut state = Vec::new();
+        for parameter in parameters.filter(|parameter| library::is_state(parameter)) {
+            state.push(if parameter.starts_with('@') {
+                at.map(parameter, Vec::new())
+            } else {
+                self.local(at, parameter)
+            });
+        }
+        at.call(name, state.into_iter().chain(arguments))
+    }
+
+    /// A variable that all the clauses of one firing share.
+    fn local(&mut self, at: At, name: &str) -> Expr {
+        if !self.body.locals.iter().any(|known| known == name) {
+            self.body.locals.push(name.into());
+        }
+        at.variable(name)
     }
 
     /// Text from a provider's table. It becomes a macro, so that errors lead back to `at`.

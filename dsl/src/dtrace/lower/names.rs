@@ -21,7 +21,8 @@ const OWN_VARIABLES: [&str; 10] = [
     "fds",
 ];
 
-const ACTIONS: [&str; 18] = [
+const ACTIONS: [&str; 19] = [
+    "setopt",
     "trace",
     "tracemem",
     "print",
@@ -70,8 +71,8 @@ const MEANINGLESS_FUNCTIONS: [(&str, &str); 6] = [
         "Each kind of lock has a type of its own.",
     ),
     (
-        "freopen ftruncate setopt",
-        "Output and options are fixed when sonde starts. Use -o and -x.",
+        "freopen ftruncate",
+        "The output is fixed when sonde starts. Use -o.",
     ),
     ("zonename2id", NO_ZONES),
 ];
@@ -284,17 +285,23 @@ impl Lowering<'_> {
         }
         let own = format!("d_{text}");
         let forms = library::macros(&own).filter(|(rest, _)| rest.is_empty());
-        let forms: Vec<_> = forms.map(|(_, parameters)| parameters).collect();
-        let count = |parameters: &str| parameters.split_terminator(',').count();
+        let written = |(_, parameters): (_, &'static str)| {
+            Vec::from_iter(
+                parameters
+                    .split_terminator(", ")
+                    .filter(|it| !library::is_state(it)),
+            )
+        };
+        let forms: Vec<_> = forms.map(written).collect();
         if forms
             .iter()
-            .any(|parameters| count(parameters) == values.len())
+            .any(|parameters| parameters.len() == values.len())
         {
             return Ok(self.library(at, &own, values));
         } else if !forms.is_empty() {
             let forms: Vec<_> = forms
                 .iter()
-                .map(|parameters| format!("{text}({parameters})"))
+                .map(|parameters| format!("{text}({})", parameters.join(", ")))
                 .collect();
             let message = format!("{text}() cannot take {} arguments", values.len());
             return Err(Diagnostic::error(at.0, message)

@@ -101,12 +101,7 @@ impl Lowering<'_> {
                 keys.insert(0, self.library(*at, "thread_key", []));
                 at.map(&name, keys)
             }
-            Scope::Firing => {
-                if !self.body.locals.contains(&name) {
-                    self.body.locals.push(name.clone());
-                }
-                at.variable(&name)
-            }
+            Scope::Firing => self.local(*at, &name),
         })
     }
 
@@ -144,6 +139,15 @@ impl Lowering<'_> {
         value: &Node,
         at: At,
     ) -> Result<Expr> {
+        // `this->text[length] = '\0'` ends a string that `copyin` gave.
+        if let Kind::Index(text, keys) = &*target.kind
+            && let ([length], true) = (&keys[..], operator.is_none() && value.is_zero())
+            && matches!(&*text.kind, Kind::Variable(variable) if variable.scope == Scope::Firing)
+        {
+            let arguments = [self.value(text)?, self.value(length)?];
+            let ended = self.library(at, "ended_at", arguments);
+            return Ok(at.assign(self.target(text)?, None, ended));
+        }
         let place = self.settable(target)?;
         if operator.is_none() && value.is_zero() {
             return self.reset(&place, at);

@@ -54,7 +54,10 @@ impl Parser<'_> {
     fn note_assigned(&mut self, target: &Node) {
         match &*target.kind {
             Kind::Variable(variable) => _ = self.program.assigned.insert(variable.clone()),
-            Kind::Index(array, _) if let Kind::Variable(variable) = &*array.kind => {
+            Kind::Index(array, _)
+                if let Kind::Variable(variable) = &*array.kind
+                    && variable.scope != Scope::Firing =>
+            {
                 self.program.assigned.insert(variable.clone());
                 self.program.arrays.insert(variable.clone());
             }

@@ -196,7 +196,7 @@ impl<'a> Parser<'a> {
         if !self.is("}") {
             self.expect(";")?;
         }
-        Ok(Some(Statement::Expression(expression)))
+        Ok(Some(Statement::of(expression)))
     }
 
     fn conditional(&mut self) -> Result<Statement> {

@@ -67,14 +67,10 @@ const PROVIDERS: [Provider; 4] = [
 ];
 
 /// Providers of other systems, with the nearest thing here.
-const FOREIGN: [(&str, &str); 8] = [
+const FOREIGN: [(&str, &str); 7] = [
     (
         "plockstat",
         "'sonde locks' shows a process's contended locks.",
-    ),
-    (
-        "sdt",
-        "The kernel's static probes are tracepoints: see 'sonde -l t:*'.",
     ),
     ("cpc", "Use sonde's hardware probes: see 'sonde -l h:*'."),
     ("fsinfo vfs", "Use fbt::vfs_read:entry and the like."),
@@ -199,11 +195,42 @@ impl Finder<'_> {
     }
 }
 
-/// The distinct probes among `matches`, in order.
-pub fn names<'m>(matches: impl IntoIterator<Item = &'m Match>) -> Vec<&'m ProbeName> {
+/// The first match for each probe.
+pub fn distinct<'m>(
+    matches: impl IntoIterator<Item = &'m Match>,
+) -> impl Iterator<Item = &'m Match> {
     let mut seen = HashSet::default();
-    let names = matches.into_iter().map(|found| &found.name);
-    names.filter(|name| seen.insert(*name)).collect()
+    matches
+        .into_iter()
+        .filter(move |found| seen.insert(&found.name))
+}
+
+impl Match {
+    pub fn argument_types(&self, host: &dyn Host) -> Vec<String> {
+        let signature = || host.signature(&self.points[0]).unwrap_or_default();
+        match self.family {
+            Family::Tracer | Family::Timer => Vec::new(),
+            Family::Stable(probe, _) => {
+                let shown = |Argument(ty, _): &Argument| match ty.trim_start_matches("bio_") {
+                    "" => "int64".into(),
+                    "string" => "string".into(),
+                    translated => format!("{translated} *"),
+                };
+                probe.arguments.iter().map(shown).collect()
+            }
+            Family::Syscall { at_return: true } => vec!["int64".into(); 2],
+            Family::Code {
+                at_return: true, ..
+            } => {
+                let result = signature().result.as_ref().map(|it| it.ty.to_string());
+                std::iter::once("int64".into()).chain(result).collect()
+            }
+            _ => signature()
+                .in_order()
+                .map(|it| format!("{} {}", it.ty, it.name))
+                .collect(),
+        }
+    }
 }
 
 /// `entry`, `return` or both, as far as `wanted` covers them.

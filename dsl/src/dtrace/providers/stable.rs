@@ -61,7 +61,7 @@ pub const fn probe(
     }
 }
 
-pub const PROVIDERS: [&Provider; 9] = [
+pub const PROVIDERS: [&Provider; 10] = [
     &PROC,
     &SCHED,
     &IO,
@@ -71,6 +71,7 @@ pub const PROVIDERS: [&Provider; 9] = [
     &LOCKSTAT,
     &SYSINFO,
     &VMINFO,
+    &SDT,
 ];
 
 const IT: &[Argument] = &[Argument("", "$it")];
@@ -239,13 +240,14 @@ const SYSINFO: Provider = Provider {
         ], IT),
         probe("pswitch", &[at("rt:sched_switch", "", "")], ONE),
         probe("inv_swtch", &[at("rt:sched_switch", "", "stays_runnable() && args.prev.pid != 0")], ONE),
+        probe("xcalls", &[at("rt:csd_queue_cpu", "", "")], ONE),
         probe("sysexec", &[at("rt:sched_process_exec", "", "")], ONE),
     ],
     lacks: &[(
         "bawrite bread bwrite cpu_ticks_idle cpu_ticks_kernel cpu_ticks_user cpu_ticks_wait \
          idlethread intrblk lread lwrite modload modunload msg mutex_adenters namei nthreads \
          phread phwrite procovf rw_rdfails rw_wrfails sema sysfork sysread sysvfork syswrite trap \
-         ufsdirblk ufsiget ufsinopage ufsipage wait_ticks_io xcalls",
+         ufsdirblk ufsiget ufsinopage ufsipage wait_ticks_io",
         "It is a counter of the Solaris kernel.",
     )],
 };
@@ -256,13 +258,27 @@ const VMINFO: Provider = Provider {
     probes: &[
         probe("as_fault", &[at("software:page-faults:1", "", "")], ONE),
         probe("maj_fault", &[at("software:major-faults:1", "", "")], ONE),
+        probe("pgin", &[at("rt:block_bio_queue", "pages_moved(args.bio, 0)", "$it > 0")], ONE),
+        probe("pgout", &[at("rt:block_bio_queue", "pages_moved(args.bio, 1)", "$it > 0")], ONE),
+        probe("pgpgin", &[at("rt:block_bio_queue", "pages_moved(args.bio, 0)", "$it > 0")], IT),
+        probe("pgpgout", &[at("rt:block_bio_queue", "pages_moved(args.bio, 1)", "$it > 0")], IT),
     ],
     lacks: &[(
         "anonfree anonpgin anonpgout cow_fault dfree execfree execpgin execpgout fsfree fspgin \
-         fspgout kernel_asflt pgfrec pgin pgout pgpgin pgpgout pgrec pgrrun pgswapin pgswapout \
+         fspgout kernel_asflt pgfrec pgrec pgrrun pgswapin pgswapout \
          prot_fault rev scan softlock swapin swapout zfod",
-        "It is a counter of the Solaris kernel. vminfo:::maj_fault fires for each fault that reads from a disk.",
+        "It is a counter of the Solaris kernel.",
     )],
+};
+
+#[rustfmt::skip]
+const SDT: Provider = Provider {
+    name: "sdt",
+    probes: &[
+        probe("interrupt-start", &[at("rt:irq_handler_entry", "args.irq", "")], IT),
+        probe("interrupt-complete", &[at("rt:irq_handler_exit", "args.irq", "")], IT),
+    ],
+    lacks: &[],
 };
 
 impl Provider {

@@ -7,7 +7,7 @@ mod distribution;
 use std::io::Write;
 
 use foldhash::HashMap;
-use sonde_dsl::dtrace::{self, Field, Format, Layout, Part, Step, View};
+use sonde_dsl::dtrace::{self, Field, Format, Layout, Part, Settings, Step, View};
 use sonde_dsl::engine::Row;
 use sonde_dsl::ir::Map;
 use sonde_dsl::record::Record;
@@ -25,6 +25,8 @@ const WIDEST_FIELD: u64 = 65_536;
 pub struct Consumer<'a> {
     layout: &'a Layout,
     aggregations: Vec<Aggregation<'a>>,
+    /// As `setopt` has left them.
+    settings: Settings,
     has_heading: bool,
     /// For `-F`, by thread.
     flows: HashMap<u64, Flow>,
@@ -58,6 +60,7 @@ impl<'a> Consumer<'a> {
     pub fn new(layout: &'a Layout) -> Self {
         Self {
             aggregations: layout.aggregations.iter().map(Aggregation::new).collect(),
+            settings: layout.settings.clone(),
             has_heading: false,
             flows: HashMap::default(),
             layout,
@@ -105,6 +108,7 @@ impl<'a> Consumer<'a> {
                 }
                 Step::Truncate(index) => self.aggregations[*index].truncate(arguments.number()),
                 Step::Normalize(index) => self.aggregations[*index].divisor = arguments.number(),
+                Step::SetOption(option) => _ = self.settings.set(option),
                 Step::Clear(index) => self.aggregations[*index].clear(),
             }
         }
@@ -138,7 +142,7 @@ impl<'a> Consumer<'a> {
             .iter()
             .map(|&index| &self.aggregations[index])
             .collect();
-        let has_rows = aggregation::print(out, format, &chosen, self.layout.settings.order, values);
+        let has_rows = aggregation::print(out, format, &chosen, self.settings.order, values);
         for &index in columns {
             self.aggregations[index].is_printed |= has_rows;
         }
