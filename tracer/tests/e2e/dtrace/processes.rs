@@ -156,7 +156,7 @@ fn a_running_process_is_named_by_its_pid() {
     traced.send_line("ready");
     traced.wait_for("ready");
     let text = format!(
-        r#"pid{}:libc.so.1:write:entry, pid$target:libc:write:entry {{ printf("[%s]", stringof(copyin(arg1, arg2 - 1))); }}"#,
+        r#"pid{}:libc.so.1:write:entry, pid$target:libc:write:entry /arg2 > 3/ {{ printf("[%s]", stringof(copyin(arg1, 3))); }}"#,
         traced.pid()
     );
     let mut tracer = dtrace(&text).arg("-p").arg(traced.pid()).spawn();
@@ -169,8 +169,8 @@ fn a_running_process_is_named_by_its_pid() {
         cat.signal(Signal::TERM);
     }
     let out = tracer.finish();
-    out.has("write:entry [seen]\n")
-        .lacks("unseen")
+    out.has("write:entry [see]\n")
+        .lacks("[uns]")
         .stderr_has("has exited");
 }
 
