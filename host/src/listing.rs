@@ -13,6 +13,12 @@ impl Machine {
         all.into_iter().map(|provider| provider.name)
     }
 
+    /// The functions in the kernel's BTF, which any user can read. Not all can be traced.
+    pub fn kernel_functions(&self) -> impl Iterator<Item = &str> {
+        let functions = self.types.all().flat_map(|module| module.functions());
+        functions.map(|(name, _)| name)
+    }
+
     /// The full name for any spelling of a type of probe.
     pub fn probe_type(name: &str) -> Option<&'static str> {
         Some(Provider::named(name).ok()?.name)

@@ -7,7 +7,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use rustix::process::{getegid, geteuid, getgid, getpgrp, getppid, getuid};
+use rustix::process::{getegid, geteuid, getgid, getppid, getuid};
 use rustix::time::{ClockId, clock_gettime};
 use sonde_dsl::dtrace::{self, LastPart, Layout, Options, Piece};
 use sonde_dsl::engine::{Engine, Row};
@@ -123,7 +123,6 @@ pub fn about_this_process(first: Option<&Piece>) -> Vec<(&'static str, String)> 
             "ppid",
             getppid().map_or(0, |pid| pid.as_raw_nonzero().get() as u32),
         ),
-        ("pgid", getpgrp().as_raw_nonzero().get() as u32),
         ("uid", getuid().as_raw()),
         ("euid", geteuid().as_raw()),
         ("gid", getgid().as_raw()),

@@ -35,9 +35,13 @@ pub fn complete(typed: &str, machine: &Machine) -> (usize, Vec<Completion>) {
         (Some(kind), _) => {
             // A tracepoint needs its category, but a function can do without its module.
             if (kind, index) != ("tracepoint", 1) {
-                let mut names = listed(&format!("{typed}*"));
-                if names.is_empty() && kind.starts_with('k') {
-                    names = listed(&format!("fentry:{}*", parts[1..].join(":")));
+                let names = listed(&format!("{typed}*"));
+                // Only root can list those that can be traced.
+                if names.is_empty() && kind.starts_with(['k', 'f']) {
+                    let functions = machine
+                        .kernel_functions()
+                        .filter(|name| name.starts_with(last));
+                    found.extend(functions.map(String::from));
                 }
                 let ends = names.iter().filter_map(|name| {
                     let start = name.trim_end_matches(':').rfind(':')?;

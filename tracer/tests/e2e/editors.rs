@@ -130,6 +130,7 @@ fn neovim_gets_diagnostics_hovers_completions_and_formatting() {
                 "// c\nbegin {}\ntracepoint:syscalls:sys_enter_opena|"
             ],
             ["complete", "rawtracepoint:sched_swi|"],
+            ["complete", "fentry:vfs_truncat|"],
             ["complete", format!("{openat} {{ printf(\"%s\", str(args.|")],
             ["complete", format!("{openat} /args->fl| == 0/ {{ }}")],
             [
@@ -171,6 +172,7 @@ fn neovim_gets_diagnostics_hovers_completions_and_formatting() {
     assert_eq!(next(), json!(["syscalls:"]));
     assert_eq!(next(), json!(["sys_enter_openat", "sys_enter_openat2"]));
     assert_eq!(next(), json!(["sched_switch"]));
+    assert_eq!(next(), json!(["vfs_truncate"]));
     assert_eq!(
         next(),
         json!(["__syscall_nr", "dfd", "filename", "flags", "mode"])

@@ -121,9 +121,18 @@ impl Script {
     }
 
     fn measure(&self, bench: &Bench) -> Result<Added> {
+        self.measure_with(bench, None)
+    }
+
+    /// `in_d` is what sonde runs instead of the script.
+    fn measure_with(&self, bench: &Bench, in_d: Option<&str>) -> Result<Added> {
         let mut caller = Caller::start(bench)?;
         let output = bench.file("output");
         let [mut sonde, mut peer] = bench.tracers(&["-e", &self.text(), &caller.pid()]);
+        if let Some(text) = in_d {
+            sonde = bench.sonde();
+            sonde.args(["dtrace", "-n", text, &caller.pid()]);
+        }
         let mut empty = self.empty_programs(bench)?;
         let [mut bare, mut floor, mut ours, mut theirs] = [Times::UNKNOWN; 4];
         let sent = BATCHES * CALLS_PER_BATCH;
@@ -196,6 +205,42 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
+/// D programs, each with the one of [`SCRIPTS`] that does the same.
+const IN_D: [(&str, &str); 3] = [
+    (
+        "comm",
+        r#"syscall::getppid:entry /pid == $1/ { @[execname] = count(); } END { printa("\n@[%s]: %@d\n", @); }"#,
+    ),
+    (
+        "hist",
+        "syscall::getppid:return /pid == $1/ { @ = quantize(arg0); }",
+    ),
+    (
+        "latency",
+        "syscall::getppid:entry /pid == $1/ { self->t = timestamp; } \
+         syscall::getppid:return /self->t/ { @ = quantize(timestamp - self->t); self->t = 0; }",
+    ),
+];
+
+pub fn cost_in_d(bench: &Bench) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for (name, text) in IN_D
+        .into_iter()
+        .filter(|(name, _)| bench.wants("dtrace", name))
+    {
+        for script in SCRIPTS.iter().filter(|script| script.name == name) {
+            let times = script
+                .measure_with(bench, Some(text))?
+                .tracers
+                .map(|times| times.traced);
+            rows.push(
+                Row::beside(script.title() + ", in D", Unit::Nanoseconds, times).target(NO_WORSE),
+            );
+        }
+    }
+    Ok(rows)
+}
+
 pub fn flood(bench: &Bench) -> Result<Vec<Row>> {
     const CALLS: u64 = 3_000_000;
     let script = on_entry("flood", "getppid", r#"printf("%d %s\n", pid, comm)"#);
@@ -225,6 +270,7 @@ fn events_on(line: &str) -> Option<u64> {
     let count = match line.chars().next()? {
         '0'..='9' => return Some(1),
         '[' => line.split('|').next()?.split_whitespace().last()?,
+        ' ' => line.split_once('|')?.1.split_whitespace().last()?,
         '@' | ']' => line.rsplit_once(": ")?.1,
         _ => return None,
     };

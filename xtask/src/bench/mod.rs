@@ -72,6 +72,12 @@ const BENCHMARKS: &[Benchmark] = &[
         run: aggregations::cost,
     },
     Benchmark {
+        name: "dtrace",
+        title: "Time added per event by D programs",
+        peer: "bpftrace",
+        run: events::cost_in_d,
+    },
+    Benchmark {
         name: "printf",
         title: "A flood of output",
         peer: "bpftrace",

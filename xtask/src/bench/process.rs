@@ -64,7 +64,8 @@ impl Process {
     /// Starts a script, and waits until its probes are live.
     pub fn attach(command: &mut Command, output: &Path) -> Result<Self> {
         let process = Self::start(command, File::create(output)?)?;
-        process.wait_until(|| process.stderr().contains("Attached "))?;
+        let says = |words| process.stderr().contains(words);
+        process.wait_until(|| says("Attached ") || says(" matched "))?;
         Ok(process)
     }
 
