@@ -320,6 +320,7 @@ fn texts(dump: &Dump) {
 
 #[test]
 fn rare_faults() {
+    let in_order = regex::Regex::new("<Pooled>.*<Produce>.*<Consume>").unwrap();
     for version in [8, 10] {
         let dump = Dump::of(&ready(faults(version, &["rare"])), "Heap");
         let [diagnosis, chain, circle, finalizable, spaces] = dump.answers([
@@ -343,12 +344,7 @@ fn rare_faults() {
             "{diagnosis:#}"
         );
         let names = column(&chain["frames"], "/name").to_string();
-        assert!(
-            regex::Regex::new("<Pooled>.*<Produce>.*<Consume>")
-                .unwrap()
-                .is_match(&names),
-            "{names}"
-        );
+        assert!(in_order.is_match(&names), "{names}");
         assert_eq!(column(&circle["frames"], "/state"), json!([1]));
         assert_eq!(finalizable["groups"][0]["path"]["root"], "finalizer queue");
         assert_eq!(spaces["loader"]["collectible_contexts"], 1);
