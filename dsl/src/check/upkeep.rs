@@ -43,8 +43,9 @@ impl Chore {
     fn events(&self, keys_by_tid: bool) -> &[&str] {
         match self {
             Self::Forget(_) | Self::Abandon(_) if keys_by_tid => &[THREAD_EXITS],
-            Self::Forget(_) | Self::Abandon(_) => &[THREAD_IS_GONE],
-            Self::ForgetTask(_) | Self::ForgetCalls(_) => &[THREAD_IS_GONE],
+            // The kernel can skip a probe. A new task must not inherit what that leaves at its address.
+            Self::Forget(_) | Self::Abandon(_) => &[THREAD_IS_GONE, FORK],
+            Self::ForgetTask(_) | Self::ForgetCalls(_) => &[THREAD_IS_GONE, FORK],
             Self::Inherit(_) => &[FORK],
             Self::WatchCgroups => &[CGROUP_IS_MADE, CGROUP_IS_GONE],
         }
@@ -122,6 +123,8 @@ impl Checker<'_> {
         for (index, event) in events.into_iter().enumerate() {
             let mut chores = self.walk.chores.clone();
             chores.retain(|(chore, _)| chore.events(self.keys_by_tid).contains(&event));
+            // A new task is forgotten before it is given anything.
+            chores.sort_by_key(|(chore, _)| matches!(chore, Chore::Inherit(_)));
             let Some(&(_, span)) = chores.first() else {
                 continue;
             };
@@ -129,7 +132,9 @@ impl Checker<'_> {
             let Ok(points) = self.host.expand(event) else {
                 continue;
             };
-            let signature = (event != THREAD_IS_GONE).then(|| self.host.signature(&points[0]));
+            let has_macro =
+                |(chore, _): &(Chore, _)| matches!(chore, Chore::Inherit(_) | Chore::WatchCgroups);
+            let signature = (chores.iter().any(has_macro)).then(|| self.host.signature(&points[0]));
             self.enter(Unit {
                 id: usize::MAX - index,
                 span,
@@ -153,7 +158,8 @@ impl Checker<'_> {
     }
 
     fn chore(&mut self, chore: &Chore, event: &str) -> Result<()> {
-        let (offset, int) = (0, Int::U64);
+        // A fork's arguments are the parent and then the child.
+        let (offset, int) = (if event == FORK { 8 } else { 0 }, Int::U64);
         let thread = match event {
             THREAD_EXITS => self.thread_key(),
             _ => self.code.input(Input::Context { offset, int }),
