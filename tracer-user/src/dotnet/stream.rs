@@ -116,7 +116,7 @@ impl Stream {
     /// On the trace's clock, and since 1970.
     pub fn start(&self) -> (u64, u64) {
         let header = self.events.reader().header();
-        (header.start_time, header.start_unix_ns as u64)
+        (header.start_time, header.start_unix_ns)
     }
 
     pub fn latest(&self) -> u64 {
