@@ -91,7 +91,7 @@ mod tests {
     fn both_encodings_give_the_last_statement_that_has_begun() {
         // A prologue at 0, IL 2 at 4, an epilogue at 7.
         let plain = [0x03, 0x01, 0x54, 0x30, 0x00];
-        let packed = [0x23, 0x02, 0b001_000_00, 0b101_100_00, 0b000_011_00];
+        let packed = [0x23, 0x02, 1 << 5, 5 << 5 | 4 << 2, 3 << 2];
         for (map, is_packed) in [(&plain, false), (&packed, true)] {
             let at = |offset| il_offset(map, is_packed, offset);
             assert_eq!([0, 3, 4, 9].map(at), [0, 0, 2, 2].map(Some));

@@ -72,7 +72,7 @@ impl Generated for DotNet {
             return Some(Step {
                 rule: Some(frame.try_exit(process, exit)?),
                 frames: process
-                    .intern(Language::Jit, vec![Call::named("[stub]")])
+                    .intern(Language::DotNet, vec![Call::named("[stub]")])
                     .into(),
             });
         };

@@ -127,7 +127,7 @@ impl<'a> Blob<'a> {
         let [start, end] = (fields.descriptors).map(|part| part.of(self.process, self.address));
         let table = self.process.bytes(start?, end?.checked_sub(start?)?)?;
         let records = table.chunks_exact(fields.descriptor_size as usize);
-        let records = records.filter_map(|record| {
+        let mut records = records.filter_map(|record| {
             let [offset, scope, ..] = *record.as_chunks().0 else {
                 return None;
             };
@@ -136,7 +136,7 @@ impl<'a> Blob<'a> {
         });
         let wanted = (pc - self.code) as i64;
         let next = records.clone().find(|&(offset, _)| offset >= wanted);
-        let (offset, scope) = next.or_else(|| records.last())?;
+        let (offset, scope) = next.or_else(|| records.next_back())?;
         Some(Descriptor {
             scope,
             is_exact: offset == wanted,

@@ -295,5 +295,5 @@ fn leave_stub(frame: &mut Activation<'_>) -> Option<Rule> {
 
 fn named_stub(process: &Inspector, name: &str) -> Arc<[Location]> {
     let call = Call::named(format!("[{name}]"));
-    process.intern(Language::Jit, vec![call]).into()
+    process.intern(Language::Java, vec![call]).into()
 }

@@ -65,7 +65,7 @@ fn check_tiers(language: &str, records_inlining: bool) {
              }}"#
         );
         let target = eager(runtime, "chain").args([600, 1, 1]).spawn_held();
-        let sonde = script(text).arg(target.pid()).attach();
+        let sonde = in_step_with(&target, script(text)).attach();
         target.resume();
         let (out, expected) = (sonde.finish(), looking(runtime));
         let is_right = |stack: &str| {
@@ -168,11 +168,12 @@ const TRUNK: &str = r"middle[^\n]*chain\.\w+:\d+\)?\n[^\n]*outer[^\n]*chain\.\w+
 #[test]
 fn an_ordinary_user_sees_every_thread_of_a_running_program() {
     const THREADS: usize = 4;
+    let trunk = regex::Regex::new(TRUNK).unwrap();
     for name in ONE_OF_EACH {
         // So long a round that each thread is as good as always in the middle of one.
         let chain = run_on(named(name), "chain").args([600, THREADS, 500_000_000]);
         let mut target = ready(chain.env("DOTNET_EnableDiagnostics", 0).as_user());
-        let (pid, trunk) = (target.pid(), regex::Regex::new(TRUNK).unwrap());
+        let pid = target.pid();
         target.wait_until("every thread's chain", |_, _| {
             let out = sonde(["stack", "--no-lines"]).arg(pid).as_user().run();
             trunk.find_iter(&out.stdout).count() == THREADS

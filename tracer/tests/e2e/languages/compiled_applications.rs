@@ -33,7 +33,9 @@ fn assert_whole(runtime: Runtime, out: &Output, ours: &str, root: &str, expected
 }
 
 fn profile() -> Cmd {
-    sonde(["profile", "-U", "-f", "-F", "251"])
+    sonde(["profile", "-U", "-f", "-F", "499"])
+        .under(one_cpu())
+        .timeout(240)
 }
 
 #[test]
@@ -70,7 +72,7 @@ fn tsc() {
             "--noEmit",
             "--allowJs",
             "--lib",
-            "es2020,dom",
+            "es2020",
             &source("chain.js"),
         ];
         let out = profile().arg("--").args(command).args(flags).run();
@@ -86,7 +88,7 @@ fn an_asp_net_service() {
         let text = format!(
             "{PLAIN} profile:hz:997 /pid == $1/ {{ @[ustack] = count(); @n++; if (@n >= 600) {{ exit(); }} }}"
         );
-        let mut out = script(text).arg(target.pid()).run();
+        let mut out = in_step_with(&target, script(text)).run();
         let fold = |(stack, count): (String, i64)| {
             let frames = frames(&stack).into_iter().rev();
             let frames = frames.map(|frame| if frame.starts_with("0x") { "" } else { frame });

@@ -36,25 +36,45 @@ fn ready(command: Cmd) -> Process {
     process
 }
 
+/// The words that hold a command to one CPU. There, sonde's thread for stacks runs before the target
+/// can go on, so even an unoptimised build never falls behind.
+fn one_cpu() -> [String; 3] {
+    let cpu = rustix::thread::sched_getcpu().to_string();
+    ["taskset".into(), "--cpu-list".into(), cpu]
+}
+
+/// `sonde` on [`one_cpu`] with `target`, whose pid is `$1`.
+fn in_step_with(target: &Process, sonde: Cmd) -> Cmd {
+    let launcher = one_cpu();
+    let every_thread = program(&launcher[0]).args(["--all-tasks", "--pid"]);
+    // A thread may exit meanwhile.
+    every_thread
+        .args(&launcher[1..])
+        .arg(target.pid())
+        .try_run();
+    sonde.arg(target.pid()).under(launcher)
+}
+
 /// A printed stack's frames, innermost first.
 fn frames(stack: &str) -> Vec<&str> {
     let lines = stack.lines().map(str::trim);
     lines.filter(|line| !line.is_empty()).collect()
 }
 
-/// Samples the `chain` workload once it has run for `warm_up` samples.
+/// Samples the `chain` workload once it has run for `warm_up` samples. The JVM has
+/// threads of its own, which are left out.
 fn assert_profile_is_right(runtime: Runtime, threads: u32, warm_up: u32, least_percent: f64) {
     const SAMPLES: u32 = 3000;
     let target = ready(run_on(runtime, "chain").args([600, threads]));
     let text = format!(
-        "{PLAIN} profile:hz:5003 /pid == $1/ {{
+        "{PLAIN} profile:hz:5003 /pid == $1 && !strcontains(comm, \"Compiler\") && !strcontains(comm, \"VM \")/ {{
              @samples++;
              if (@samples > {warm_up}) {{ @[ustack] = count(); }}
              if (@samples >= {warm_up} + {SAMPLES}) {{ exit(); }}
          }}"
     );
     let mut tally = Tally::default();
-    for (stack, count) in script(text).arg(target.pid()).run().rows("@") {
+    for (stack, count) in in_step_with(&target, script(text)).run().rows("@") {
         let outermost_first = Vec::from_iter(frames(&stack).into_iter().rev());
         tally.add(&outermost_first, count as f64);
     }
