@@ -45,13 +45,14 @@ fn history_file() -> Option<PathBuf> {
 
 pub fn run(runner: Runner) -> Result<u8> {
     let progress = runner.progress.clone();
-    progress.interrupts.set(Some(Signals::note(libc::SIGINT)?));
     let runner = RefCell::new(runner);
     let settings = Config::builder()
         .completion_type(CompletionType::List)
         .auto_add_history(true);
     let mut editor =
         Editor::<_, FileHistory>::with_config(settings.max_history_size(1000)?.build())?;
+    // After the editor, which installs a handler of its own.
+    progress.interrupts.set(Some(Signals::note(libc::SIGINT)?));
     editor.set_helper(Some(Completer(&runner)));
     // Where nothing can be written, the history lasts for the session.
     let history = history_file();

@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, kill_process};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use super::*;
@@ -41,7 +42,12 @@ fn converse(dump: &Dump, steps: &[(&str, &str)]) {
             assert!(is_ready, "no {expected:?} after {keys:?}: {screen}");
             let mut bytes = [0; 4096];
             let length = terminal.read(&mut bytes).expect(&screen);
+            let was_listing = screen.contains("Size Type");
             screen += &String::from_utf8_lossy(&bytes[..length]);
+            // A list of all objects is more than the terminal holds, so it is still under way.
+            if !was_listing && screen.contains("Size Type") {
+                kill_process(Pid::from_child(&sonde), Signal::INT).unwrap();
+            }
         }
     }
     terminal.write_all(b"\x04").unwrap();
@@ -49,14 +55,17 @@ fn converse(dump: &Dump, steps: &[(&str, &str)]) {
 }
 
 #[test]
-fn completes_and_remembers() {
-    let dump = Dump::of(&ready(faults(10, &["2000"])), "Heap");
+fn completes_remembers_and_is_interrupted() {
+    let dump = Dump::of(&ready(faults(10, &["20000"])), "Heap");
     converse(
         &dump,
         &[
             ("dumphe\t -sta\t\r", "Planted.Link"),
-            ("dumpheap -type Planted.Li\t$ | cou\t\r", "2000"),
+            ("dumpheap -type Planted.Li\t$ | cou\t\r", "20000"),
         ],
     );
-    converse(&dump, &[("\x1b[A\r", "2000")]);
+    converse(
+        &dump,
+        &[("\x1b[A\r", "20000"), ("dumpheap\r", "interrupted")],
+    );
 }
