@@ -39,6 +39,10 @@ pub fn program(layout: &Layout, thread_locals: ThreadLocals) -> Program {
         body + layout.body_path,
         layout.body_index + 8 - layout.body_path,
     );
+    // Evaluated code can differ from what was collected in nothing but its text.
+    with_names(&mut code, layout, body, |code, start, length| {
+        code.stamp(start.into(), length);
+    });
     code.frame(body, position, |code| describe(code, layout, body));
     code.test(flags, Op::And, IS_ENTRY).if_zero(caller);
     code.boundary();
@@ -97,26 +101,11 @@ fn find_context(
 
 /// The label, the path, the length of the bytecode, the entries with its lines, and their index.
 fn describe(code: &mut Assembler, layout: &Layout, body: Register) {
-    let registers @ [object, flags, length] = code.registers();
-    let [has_path, first_element, has_index] = code.labels();
-    code.load(object, body + layout.body_label);
-    copy_string(code, layout, registers);
-
-    // A path that differs from the real path is in an array with it.
-    code.load(object, body + layout.body_path);
-    code.load(flags, object.into());
-    code.compute(length, flags, Op::And, layout.type_mask);
-    code.compare(length, layout.type_array)
-        .unless_zero(has_path);
-    code.set(length, object + layout.array_embedded);
-    code.test(flags, Op::And, layout.array_is_embedded)
-        .unless_zero(first_element);
-    code.load(length, object + layout.array_pointer);
-    code.bind(first_element);
-    code.load(object, length.into());
-    code.bind(has_path);
-    copy_string(code, layout, registers);
-
+    let [object, flags, length] = code.registers();
+    let [has_index] = code.labels();
+    with_names(code, layout, body, |code, start, length| {
+        code.copy(start.into(), length);
+    });
     code.load_bytes(flags, body + layout.body_words, 4);
     code.tell(flags);
     code.load(object, body + layout.body_entries);
@@ -135,20 +124,50 @@ fn describe(code: &mut Assembler, layout: &Layout, body: Register) {
     code.copy(object.into(), length);
 }
 
-fn copy_string(code: &mut Assembler, layout: &Layout, [string, flags, length]: [Register; 3]) {
-    let [embedded, copy] = code.labels();
+/// Calls `each` with the start and the length of the label, and then of the path.
+fn with_names(
+    code: &mut Assembler,
+    layout: &Layout,
+    body: Register,
+    each: fn(&mut Assembler, Register, Register),
+) {
+    let registers @ [object, flags, length] = code.registers();
+    let [has_path, first_element] = code.labels();
+    code.load(object, body + layout.body_label);
+    find_text(code, layout, registers);
+    each(code, object, length);
+
+    // A path that differs from the real path is in an array with it.
+    code.load(object, body + layout.body_path);
+    code.load(flags, object.into());
+    code.compute(length, flags, Op::And, layout.type_mask);
+    code.compare(length, layout.type_array)
+        .unless_zero(has_path);
+    code.set(length, object + layout.array_embedded);
+    code.test(flags, Op::And, layout.array_is_embedded)
+        .unless_zero(first_element);
+    code.load(length, object + layout.array_pointer);
+    code.bind(first_element);
+    code.load(object, length.into());
+    code.bind(has_path);
+    find_text(code, layout, registers);
+    each(code, object, length);
+}
+
+/// Replaces a string with the address of its text, and sets its length.
+fn find_text(code: &mut Assembler, layout: &Layout, [string, flags, length]: [Register; 3]) {
+    let [embedded, found] = code.labels();
     code.load(flags, string.into());
     code.load(length, string + layout.string_length);
     code.test(flags, Op::And, layout.string_is_apart)
         .if_zero(embedded);
     code.load(string, string + layout.string_pointer);
-    code.jump(copy);
+    code.jump(found);
     code.bind(embedded);
     if let Some(mask) = layout.string_length_in_flags {
         code.compute(length, flags, Op::And, mask);
         code.compute(length, length, Op::ShiftRight, mask.trailing_zeros());
     }
     code.set(string, string + layout.string_embedded);
-    code.bind(copy);
-    code.copy(string.into(), length);
+    code.bind(found);
 }

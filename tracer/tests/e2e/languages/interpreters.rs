@@ -26,6 +26,16 @@ fn compare_tracebacks(name: &str, command: Cmd) -> BTreeMap<String, Vec<String>>
         // Ruby's backtraces pass off the methods that it has built in as C.
         let is_placed = |frame: &&str| frame.contains('@') && !frame.contains("@<internal:");
         let placed = frames.iter().copied().filter(is_placed);
+        // They also give evaluated code the name of the method that evaluated it.
+        let placed = placed.enumerate().map(|(index, frame)| {
+            let place = frame.strip_prefix("<compiled>");
+            let is_there = |own: &&str| place.is_some_and(|place| own.ends_with(place));
+            expected
+                .get(index)
+                .copied()
+                .filter(is_there)
+                .unwrap_or(frame)
+        });
         assert_eq!(
             Vec::from_iter(placed),
             *expected,

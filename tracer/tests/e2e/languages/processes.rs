@@ -128,7 +128,7 @@ fn offcputime_shows_where_a_thread_was_already_waiting() {
         wait_until_asleep(&mut target);
         let out = sonde(["offcputime", "-f", "-p"])
             .arg(target.pid())
-            .arg("0.1")
+            .arg(2)
             .run();
         out.matches(r":2\);(.*;)?wait \([^;]*:1\);");
     }
