@@ -108,7 +108,7 @@ fn python_in_a_shared_library() {
             "lib/libpython{}.so",
             xtask::runtimes::version_in(runtime.name)
         );
-        let embedded = workload("embed").arg(prefix.join(library).display());
+        let embedded = workload("embed_python").arg(prefix.join(library).display());
         let embedded = embedded
             .arg(source("tracebacks.py"))
             .env("PYTHONHOME", prefix.display());

@@ -1,4 +1,4 @@
-// embed LIBRARY ARGS...: runs Python from a shared library that it loads by itself.
+// embed_python LIBRARY ARGS...: runs Python from a shared library that it loads by itself.
 // build: -O2
 #include <dlfcn.h>
 #include <stdio.h>
