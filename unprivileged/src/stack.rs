@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use sonde_stacks::unwind::{LiveMemory, LiveThread, ProcessMemory, Registers};
 use sonde_stacks::{End, Processes, SpaceId, Trace, Unwinder};
 
-use crate::procfs::Blocked;
+use crate::procfs::{Blocked, Usage};
 
 /// Nanoseconds between two readings of a process's mappings that a cut stack prompts.
 const REREAD_AFTER: u64 = 50_000_000;
@@ -91,8 +91,10 @@ impl StackTaker {
 
     /// The stack of a thread that sleeps there, without disturbing it. `None` if it has moved on.
     pub fn trace_asleep(&mut self, pid: u32, tid: u32, place: &Blocked) -> Option<Trace> {
+        // It could also wake, run and come back to the same place while its stack is read.
+        let usage = Usage::read(tid);
         let trace = self.trace(&Position::now(pid, tid, place.registers(None)));
-        (Blocked::read(tid).as_ref() == Some(place)).then_some(trace)
+        (Blocked::read(tid).as_ref() == Some(place) && Usage::read(tid) == usage).then_some(trace)
     }
 
     /// Whether the process, as it was then, keeps frames on its heap.

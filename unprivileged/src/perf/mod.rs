@@ -260,20 +260,20 @@ impl Perf {
             Ok(sight) => self.lookout.report(probes, thread, span, sight),
             Err(true) => probes.wait(thread, span, &Sight::preempted(Stack::default())),
             Err(false) if self.request.waits => probes.wait(thread, span, &Sight::missed()),
-            Err(false) => probes.count_loss("Waits, on locks or not, too short to be seen", 1),
+            Err(false) => probes.count_loss("Waits, on locks or not, that ended unseen", 1),
         });
         Some(())
     }
 
     fn look_at_sleepers(&mut self) {
         for Followed { thread, waits, .. } in self.threads.values_mut() {
-            let before = crate::now();
-            if waits.needs_a_look()
-                && let Some(place) = Blocked::read(thread.tid)
-                && let after = crate::now()
-                && let Some(sight) = self.lookout.look(thread, &place)
-            {
-                waits.saw((before, after), sight);
+            if !waits.needs_a_look() {
+                continue;
+            }
+            let (before, place, after) = (crate::now(), Blocked::read(thread.tid), crate::now());
+            match place.and_then(|place| self.lookout.look(thread, &place)) {
+                Some(sight) => waits.saw((before, after), sight),
+                None => waits.saw_runnable(crate::now()),
             }
         }
     }

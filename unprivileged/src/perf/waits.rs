@@ -3,6 +3,9 @@
 //! The kernel gives an ordinary user no stack with a switch, and a short wait is over before it can
 //! be looked at. Waits of about the same length are about as likely to be seen, so one that was
 //! missed takes the stack of the last one of its class that was not.
+//!
+//! That fails on a crowded machine, where much of a wait is spent runnable, and /proc shows no stack.
+//! A class in which that has happened lends its stack to no other wait.
 
 use crate::sight::Sight;
 
@@ -14,6 +17,11 @@ const PREEMPTED: usize = CLASSES;
 const MOST_MISSED: usize = 2048;
 /// After that, they may take the stack of a class this far from theirs.
 const FURTHEST_CLASS: usize = 2;
+
+/// Nanoseconds for which a woken thread may wait for a CPU before the machine counts as crowded.
+const LONGEST_QUEUEING: u64 = 1_000_000;
+/// After this many sleeps, a sample no longer says where its thread is preempted.
+const MOST_SLEEPS: u32 = 2;
 
 /// A wait's start and end.
 type Span = (u64, u64);
@@ -40,11 +48,20 @@ pub struct Waits {
     /// By class. Most threads have few.
     examples: Vec<(usize, Sight)>,
     missed: Vec<(usize, Span)>,
+    /// When the thread was first found runnable during the present wait.
+    woken_by: Option<u64>,
+    /// A bit for each class that lends no stack.
+    crowded: u64,
+    sleeps_since_sample: u32,
 }
 
 impl Waits {
     pub fn begin(&mut self, time: u64, cause: Cause) {
         self.open = Some((time, cause));
+        self.woken_by = None;
+        self.sleeps_since_sample = self
+            .sleeps_since_sample
+            .saturating_add((cause == Cause::Asleep).into());
         self.seen.take_if(|((_, until), _)| *until < time);
     }
 
@@ -67,6 +84,10 @@ impl Waits {
         self.seen = Some((when, sight));
     }
 
+    pub fn saw_runnable(&mut self, time: u64) {
+        self.woken_by.get_or_insert(time);
+    }
+
     /// What the thread waits for now, if that was seen before `time`.
     pub fn sight_at(&self, time: u64) -> Option<&Sight> {
         let ((_, seen), sight) = self.seen.as_ref()?;
@@ -75,6 +96,7 @@ impl Waits {
 
     pub fn ran_at(&mut self, sight: Sight, report: Report<'_>) {
         self.open = None;
+        self.sleeps_since_sample = 0;
         self.learn(PREEMPTED, sight, report);
     }
 
@@ -90,6 +112,16 @@ impl Waits {
         let is_of_this = |((start, _), _): &mut (Span, _)| *start <= time && class != PREEMPTED;
         if let Some((_, sight)) = self.seen.take_if(is_of_this) {
             self.learn(class, sight, report);
+        } else if class == PREEMPTED {
+            if self.sleeps_since_sample > MOST_SLEEPS {
+                return report(span, Err(true));
+            }
+        } else {
+            let has_queued = (self.woken_by).is_some_and(|woken| woken + LONGEST_QUEUEING < time);
+            self.crowded |= u64::from(has_queued) << class;
+            if self.crowded >> class & 1 == 1 {
+                return report(span, Err(false));
+            }
         }
         match self.example(class, 0) {
             Some(sight) => report(span, Ok(sight)),
@@ -150,6 +182,19 @@ impl Waits {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_wait_that_was_spent_in_a_queue_borrows_no_stack() {
+        let (mut waits, mut known) = (Waits::default(), Vec::new());
+        let mut report = |_: Span, sight: Result<&Sight, bool>| known.push(sight.is_ok());
+        waits.begin(0, Cause::Asleep);
+        waits.saw((10, 20), Sight::default());
+        waits.end(5_000_000, &mut report);
+        waits.begin(6_000_000, Cause::Asleep);
+        waits.saw_runnable(7_000_000);
+        waits.end(11_000_000, &mut report);
+        assert_eq!(known, [true, false]);
+    }
 
     /// Short and long waits take turns, and only some of each are seen.
     #[test]

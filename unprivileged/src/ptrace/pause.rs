@@ -1,6 +1,7 @@
 //! Stopping threads for just as long as it takes to unwind them. Between pauses they are not
 //! traced, so their signals do not pass through sonde, and a debugger can attach.
 
+use std::collections::hash_map::Entry;
 use std::io;
 use std::time::Duration;
 
@@ -44,9 +45,9 @@ impl Pauser {
     }
 
     pub fn request(&mut self, pid: u32, tid: u32) -> io::Result<()> {
-        if !self.pending.contains_key(&tid) {
+        if let Entry::Vacant(entry) = self.pending.entry(tid) {
             Tracee(tid).seize(0)?;
-            self.pending.insert(tid, pid);
+            entry.insert(pid);
         }
         Ok(())
     }

@@ -131,6 +131,9 @@ fn profile(user: &User) -> Result<Vec<Row>> {
     let mut record = user.peer("perf");
     record.args([
         "record",
+        "--event=task-clock:u",
+        // An ordinary user may not ask for kernel frames.
+        "--user-callchains",
         "--call-graph=dwarf",
         "--no-buildid-cache",
         "-F",

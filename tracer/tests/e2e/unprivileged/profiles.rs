@@ -48,7 +48,7 @@ fn waits_add_up_to_what_the_program_measured() {
         let measured: f64 = measured.lines().next().unwrap().parse().unwrap();
         assert_near(weight(&out, "sleeper;"), measured, error, &out);
         assert!(
-            weight(&out, "sleeper;await_work;") > measured / 2.0,
+            weight(&out, "sleeper;await_work;") > measured / 4.0,
             "{out}"
         );
     }
