@@ -39,16 +39,17 @@ fn fbt_has_typed_arguments() {
 #[test]
 fn tcp_and_ip_one_liners() {
     on_every_kernel();
-    // Packets are handled in any thread, so the workload is known by its ports and its namespace.
+    // Packets are handled in any thread, so the workload is known by its network namespace.
     let text = r#"
-        inline int ours = curthread->nsproxy->net_ns == space;
+        inline int ours = ((struct sk_buff *)args[0]->pkt_addr)->dev->nd_net.net == space;
+        inline int our_socket = ((struct sock *)args[3]->tcps_addr)->__sk_common.skc_net.net == space;
         syscall::bind:entry /pid == $target/ { space = curthread->nsproxy->net_ns; }
         tcp:::connect-request /ours/ { began[args[1]->cs_cid] = timestamp; printf("request %s %d\n", args[2]->ip_daddr, args[4]->tcp_dport); }
         tcp:::connect-established /began[args[1]->cs_cid]/ { printf("connected %s %d\n", args[3]->tcps_raddr, args[3]->tcps_rport); }
         tcp:::connect-refused /began[args[1]->cs_cid]/ { printf("refused %d\n", args[4]->tcp_sport); }
-        tcp:::accept-established /ours/ { @accepted[args[3]->tcps_raddr, args[3]->tcps_lport] = count(); }
+        tcp:::accept-established /our_socket/ { @accepted[args[3]->tcps_raddr, args[3]->tcps_lport] = count(); }
         tcp:::accept-refused /ours/ { printf("closed %s %d\n", args[2]->ip_daddr, args[4]->tcp_sport); }
-        tcp:::state-change /ours && args[3]->tcps_lport == 6002/ {
+        tcp:::state-change /our_socket && args[3]->tcps_lport == 6002/ {
             printf("state %s %s\n", tcp_state_string[args[5]->tcps_state], tcp_state_string[args[3]->tcps_state]);
         }
         tcp:::send, tcp:::receive /ours && args[2]->ip_daddr == "::1" && args[4]->tcp_dport == 7006/ {
