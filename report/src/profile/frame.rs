@@ -83,9 +83,7 @@ impl Kind {
         let file = module.rsplit('/').next().unwrap_or_default();
         if file.starts_with("[kernel") || file.starts_with("vmlinu") || file.contains(".ko") {
             Kind::Kernel
-        } else if file.starts_with("perf-") && file.ends_with(".map") {
-            Kind::Jit
-        } else if is_placed(name) {
+        } else if is_placed(name) || (file.starts_with("perf-") && file.ends_with(".map")) {
             Kind::Jit
         } else if name.starts_with(['[', '-']) {
             Kind::Label
