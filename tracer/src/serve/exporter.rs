@@ -42,8 +42,8 @@ pub struct ToolMaps<'a> {
 }
 
 enum Outlet {
-    Metric(MapMetric),
-    Profile(Recorder),
+    Metric(Box<MapMetric>),
+    Profile(Box<Recorder>),
 }
 
 struct Served {
@@ -132,7 +132,7 @@ impl<'a> Exporter<'a> {
             None => None,
         };
         if let Some((name, about, scale)) = profile {
-            let outlet = Outlet::Profile(Recorder::new(name, about, scale));
+            let outlet = Outlet::Profile(Recorder::new(name, about, scale).into());
             return Some(Served {
                 id,
                 outlet,
@@ -149,7 +149,7 @@ impl<'a> Exporter<'a> {
         Some(Served {
             id,
             is_drained: usage.is_write_only && (metric.accumulates() || !usage.is_cleared),
-            outlet: Outlet::Metric(metric),
+            outlet: Outlet::Metric(metric.into()),
         })
     }
 
