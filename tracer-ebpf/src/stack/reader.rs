@@ -72,7 +72,11 @@ impl Running {
             if targets.is_empty() {
                 unread = sonde_stacks::process::running();
             }
-            targets.iter().for_each(|&pid| processes.follow(pid));
+            // An event in an interpreter that is not known yet would have only native frames.
+            let interpreters = unread.extract_if(.., |pid| may_interpret(*pid));
+            for pid in targets.iter().copied().chain(interpreters) {
+                processes.follow(pid);
+            }
         }
         let map = loaded.map(plan.ring).try_clone_to_owned()?;
         let words = SharedWords::map(loaded.map(plan.cache_map), plan.cache.words())?;
@@ -91,7 +95,7 @@ impl Running {
             Walks::new(processes.clone(), walkers),
             plan.measures,
         );
-        // The targets' interpreters are known before the first event.
+        // Their interpreters are known before the first event.
         learner.follow_processes();
         let inbox = Arc::new(Mutex::new(Inbox {
             ring: Ring::open(map.as_fd(), plan.ring_bytes)?,
@@ -184,11 +188,6 @@ impl Waiter {
         let mut waits: Vec<_> = all
             .map(|descriptor| PollFd::new(descriptor, PollFlags::IN))
             .collect();
-        // An event in an interpreter that is not known yet has only native frames, so those go first.
-        for pid in self.unread.extract_if(.., |pid| may_interpret(*pid)) {
-            self.processes.follow(pid);
-            lock(inbox).drain();
-        }
         let mut paused = false;
         while waits[STOP].revents().is_empty() {
             let busy = !self.unread.is_empty();

@@ -241,6 +241,12 @@ impl<'a> Session<'a> {
             .settings
             .duration
             .and_then(|time| attached_at.checked_add(time));
+        // A tick that is due at once comes however short the run is.
+        if self.sink.period() == Some(Duration::ZERO)
+            && (self.sink.tick(self.engine, &mut self.printer.values)?).is_break()
+        {
+            return Ok(());
+        }
         let mut next_tick = self.sink.period().map(|period| attached_at + period);
         let mut next_housekeeping = attached_at;
         loop {

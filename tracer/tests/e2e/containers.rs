@@ -181,5 +181,5 @@ fn sonde_in_a_container_needs_few_capabilities() {
     );
     run(&["CAP_BPF"], &counts);
     run(&["CAP_BPF", "CAP_PERFMON"], &counts).has("@: 50");
-    run(&["CAP_BPF", "CAP_PERFMON", "CAP_SYS_PTRACE"], &stacks).has("getppid+");
+    run(&["CAP_BPF", "CAP_PERFMON", "CAP_SYS_PTRACE"], &stacks).has("call_repeatedly+");
 }
