@@ -7,7 +7,9 @@ use sonde_dotnet::manifest;
 use sonde_dotnet::nettrace::EventType;
 use sonde_dsl::diagnostic::did_you_mean;
 use sonde_dsl::engine::EngineError;
-use sonde_dsl::ir::{ConstId, EventField, Input, Inst, Op, Probe, ProbeId, Program, SiteId, walk};
+use sonde_dsl::ir::{
+    BinaryOp, ConstId, EventField, Input, Inst, Op, Probe, ProbeId, Program, SiteId, walk,
+};
 use sonde_dsl::probe::{DotnetEvents, ProbeKind, Target};
 use sonde_host::wildcard;
 
@@ -213,7 +215,15 @@ fn ignores_order(probe: &Probe) -> bool {
     let mut only_aggregates = true;
     walk(&probe.body.code, &mut |Inst { op, .. }| {
         let is_stateless = op.map().is_none() && !matches!(op, Op::Emit { .. });
-        only_aggregates &= is_stateless || matches!(op, Op::Aggregate { .. });
+        let adds = matches!(
+            op,
+            Op::MapUpdate {
+                op: BinaryOp::Add | BinaryOp::Sub,
+                old: None,
+                ..
+            }
+        );
+        only_aggregates &= is_stateless || adds || matches!(op, Op::Aggregate { .. });
     });
     match needs::kind(probe) {
         Some(ProbeKind::Begin | ProbeKind::End) => true,

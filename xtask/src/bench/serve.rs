@@ -67,7 +67,7 @@ fn metrics(address: &str) -> Result<String> {
 }
 
 fn scrape(bench: &Bench) -> Result<Row> {
-    let text = "interval:ms:50 { for $key : 0..10000 { @calls[comm, $key] = count(); } }";
+    let text = "interval:ms:50 { for $key : 0..10000 { @calls[\"server\", $key] = count(); } }";
     let (sonde, address) = start(bench, &["-e", text])?;
     let mut times = Vec::new();
     for _ in 0..11 {
