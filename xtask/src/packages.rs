@@ -60,6 +60,7 @@ pub const TEST: &[Package] = &[
     package("php-twig"),
     package("puma"),
     package("ruby"),
+    package("ruby-rack"),
     package("postgresql"),
     package("systemtap-sdt-dev"),
 ];

@@ -71,7 +71,8 @@ fn its_probes_run_under_another_loader() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("script.o");
     let target = workload("getppid").args([1, 1]).spawn_held();
-    let text = "t:syscalls:sys_enter_getppid /pid == $1/ { @mark = 0x0123456789abcdef; }";
+    // libbpf attaches this kind even where tracefs is not mounted.
+    let text = "rawtracepoint:kmem_cache_free /pid == $1/ { @mark = 0x0123456789abcdef; }";
     script(text)
         .arg("--emit-elf")
         .arg(path.display())

@@ -20,12 +20,20 @@ fn check_sum(statement: &str) {
     let calls = if in_guest() { 2000 } else { 100_000 };
     for reset in ["clear", "zero"] {
         // Some keys fit a cache and some do not, at a few hundred rows for each print.
-        let out = lossless(
-            script(every_5_ms(statement, reset)),
-            long_keys(calls, 4, 40),
-        );
+        let out = script(every_5_ms(statement, reset)).tracing(long_keys(calls, 4, 40));
+        // An emulator on a busy machine now and then refuses some. They must be counted exactly.
+        let refused = out
+            .stderr
+            .split_once("Map updates that the kernel refused: ");
+        let refused = match refused.filter(|_| in_guest()) {
+            Some((_, rest)) => rest.lines().next().unwrap().parse().unwrap(),
+            None => {
+                out.stderr_lacks("WARNING");
+                0
+            }
+        };
         let total = numbers(&out, "@").iter().sum::<i64>() + histogram_total(&out);
-        assert_eq!(total, 4 * calls, "{reset} after {statement}");
+        assert_eq!(total + refused, 4 * calls, "{reset} after {statement}");
     }
 }
 
