@@ -51,6 +51,8 @@ pub struct Reading {
     pub instrument_tags: String,
     pub measure: Measure,
     pub value: f64,
+    /// Beside the count of a histogram's values in an interval, their sum.
+    pub sum: Option<f64>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -170,6 +172,7 @@ impl Counters {
             instrument_tags: String::new(),
             measure,
             value,
+            sum: None,
         })
     }
 
@@ -226,6 +229,7 @@ impl Counters {
                             instrument_tags,
                             measure: Measure::Value,
                             value: 0.0,
+                            sum: None,
                         };
                         self.values(event, &reading, updates);
                     }
@@ -276,6 +280,7 @@ impl Counters {
                 }
                 Reading {
                     unit: String::new(),
+                    sum: text("sum").and_then(|it| it.parse().ok()),
                     ..with(rate, &text("count")?)?
                 }
             }
@@ -287,6 +292,15 @@ impl Counters {
 }
 
 impl Reading {
+    /// Of one of a histogram's percentiles: which it is, and the other tags.
+    pub fn percentile(&self) -> Option<(f64, &str)> {
+        let (others, percent) = self.tags.rsplit_once("Percentile=")?;
+        let others = others
+            .strip_suffix(',')
+            .or(others.is_empty().then_some(""))?;
+        Some((percent.parse().ok()?, others))
+    }
+
     /// As in `Working Set (MB)` or `Gen 0 GC Count (Count / 1 sec)`.
     pub fn label(&self) -> String {
         let title = &self.title;

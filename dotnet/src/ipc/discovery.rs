@@ -139,10 +139,16 @@ impl Runtime {
 
     /// Every runtime that we may talk to, by pid.
     pub fn all() -> Vec<Self> {
+        Self::among(|_| true)
+    }
+
+    /// Those in our own temporary directory, and those of the pids that are `wanted`.
+    pub fn among(mut wanted: impl FnMut(u32) -> bool) -> Vec<Self> {
         let mut listings: HashMap<_, Vec<Entry>> = HashMap::default();
         let mut found = Vec::new();
         let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
-        for pid in processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
+        let pids = processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        for pid in pids.filter(|pid| wanted(*pid)) {
             let Ok(directory) = Directory::of_process(pid) else {
                 continue;
             };

@@ -12,7 +12,7 @@ mod socket;
 
 pub use message::{Command, Payload, Reply, read_string};
 pub use port::Port;
-pub use runtime::{ProcessInfo, Runtime};
+pub use runtime::{Presence, ProcessInfo, Runtime};
 pub use session::{DEFAULT_RUNDOWN, Provider, Session, SessionConfig, Stopper};
 
 pub const RUNTIME_PROVIDER: &str = "Microsoft-Windows-DotNETRuntime";

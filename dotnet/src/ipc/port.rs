@@ -18,7 +18,7 @@ use rustix::io::{Errno, ioctl_fionread};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tempfile::TempDir;
 
-use super::runtime::{Endpoint, Runtime};
+use super::runtime::{Endpoint, Presence, Runtime};
 use super::socket::{self, Deadline};
 use crate::nettrace::Cursor;
 use crate::{Error, Result};
@@ -29,6 +29,8 @@ const GREETING: &[u8; 8] = b"ADVR_V1\0";
 const GREETING_BYTES: usize = 34;
 /// Another thread may take the connection that one waits for, so waits are short.
 const TURN: Duration = Duration::from_millis(10);
+/// Another thread seldom takes in a new runtime, and a port may be watched for months.
+const IDLE_TURN: Duration = Duration::from_millis(250);
 const MOST_STRANGERS: usize = 64;
 const MOST_RUNTIMES: usize = 512;
 
@@ -117,7 +119,7 @@ impl Port {
                 return Ok(Some(Runtime::new(endpoint, pid, own_pid)));
             }
             match deadline.left() {
-                Ok(left) => self.listener.wait(callers, left),
+                Ok(left) => self.listener.wait(callers, left.min(IDLE_TURN)),
                 Err(_) => return Ok(None),
             }
         }
@@ -136,16 +138,32 @@ impl Listener {
             match &process {
                 Some(Ok(it)) if socket::is_ready(it, PollFlags::IN, Duration::ZERO) => break,
                 Some(Err(Errno::SRCH)) => break,
-                _ => self.wait(callers, deadline.left()?),
+                _ => self.wait(callers, deadline.left()?.min(TURN)),
             }
         }
         Err(socket::closed())
     }
 
+    pub fn presence(&self, cookie: &Cookie) -> Presence {
+        let Ok(callers) = self.answer() else {
+            return Presence::Silent;
+        };
+        match callers.known.get(cookie) {
+            Some(Some(idle)) if !has_closed(idle) => Presence::Here,
+            Some(None) => Presence::Silent,
+            _ => Presence::Gone,
+        }
+    }
+
+    pub fn forget(&self, cookie: &Cookie) {
+        let mut callers = self.callers.lock().unwrap_or_else(PoisonError::into_inner);
+        callers.known.remove(cookie);
+    }
+
     fn wait(&self, callers: MutexGuard<'_, Callers>, limit: Duration) {
         // A greeting follows its connection at once.
         let turn = if callers.strangers.is_empty() {
-            TURN
+            limit
         } else {
             TURN / 10
         };

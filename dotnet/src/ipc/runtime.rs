@@ -48,6 +48,15 @@ pub struct ProcessInfo {
     pub version: String,
 }
 
+/// What can be told of a runtime without asking it anything.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    Here,
+    /// It has not come back to our port since a request: it is still at work, stopped, or dead.
+    Silent,
+    Gone,
+}
+
 impl Runtime {
     pub(super) fn new(endpoint: Endpoint, pid: u32, own_pid: u32) -> Self {
         Self {
@@ -78,6 +87,40 @@ impl Runtime {
             self.own_pid
         } else {
             self.pid
+        }
+    }
+
+    /// This works for a process outside our pid namespace too.
+    pub fn presence(&self) -> Presence {
+        match &self.endpoint {
+            Endpoint::Socket(file) => match socket::connect(file) {
+                Err(error) if error.kind() == ErrorKind::ConnectionRefused => Presence::Gone,
+                _ => Presence::Here,
+            },
+            Endpoint::Port(listener, cookie) => listener.presence(cookie),
+        }
+    }
+
+    /// If it comes back to our port after this, it is accepted as a new one.
+    pub fn forget(&self) {
+        if let Endpoint::Port(listener, cookie) = &self.endpoint {
+            listener.forget(cookie);
+        }
+    }
+
+    /// Whether both were found at one socket, or came to a port with one cookie.
+    pub fn is(&self, other: &Self) -> bool {
+        let identity = |file| {
+            rustix::fs::fstat(file)
+                .ok()
+                .map(|it| (it.st_dev, it.st_ino))
+        };
+        match (&self.endpoint, &other.endpoint) {
+            (Endpoint::Socket(ours), Endpoint::Socket(theirs)) => {
+                identity(ours) == identity(theirs)
+            }
+            (Endpoint::Port(_, ours), Endpoint::Port(_, theirs)) => ours == theirs,
+            _ => false,
         }
     }
 

@@ -13,12 +13,16 @@ use crate::log::reason;
 /// Each write is followed by the format's ending, which the next one overwrites. A pipe gets the
 /// ending just once.
 pub struct GrowingFile {
-    file: File,
+    out: Out,
     pub path: PathBuf,
-    is_regular: bool,
     /// Without the ending.
     pub length: u64,
     ending: &'static [u8],
+}
+
+enum Out {
+    Regular(File),
+    Piped(Box<dyn Write>),
 }
 
 impl GrowingFile {
@@ -33,27 +37,39 @@ impl GrowingFile {
             let (path, reason) = (path.display(), reason(error));
             anyhow!("cannot create {path}: {reason}. -o names another file, and `-o -` a pipe.")
         })?;
-        Ok(Self {
-            is_regular: !is_stdout && file.metadata()?.is_file(),
-            file,
-            path: path.into(),
-            length: 0,
-            ending: &[],
+        Ok(match !is_stdout && file.metadata()?.is_file() {
+            true => Self::of(Out::Regular(file), path),
+            false => Self::of(Out::Piped(Box::new(file)), path),
         })
     }
 
+    pub fn piped(out: Box<dyn Write>) -> Self {
+        Self::of(Out::Piped(out), Path::new("-"))
+    }
+
+    fn of(out: Out, path: &Path) -> Self {
+        Self {
+            out,
+            path: path.into(),
+            length: 0,
+            ending: &[],
+        }
+    }
+
     pub fn is_regular(&self) -> bool {
-        self.is_regular
+        matches!(self.out, Out::Regular(_))
     }
 
     pub fn append(&mut self, bytes: &[u8], ending: &'static [u8]) -> io::Result<()> {
-        if !self.is_regular {
-            self.file.write_all(bytes)?;
-        } else if let Err(error) = (self.file).write_all_at(&[bytes, ending].concat(), self.length)
-        {
-            let _ = self.file.write_all_at(self.ending, self.length);
-            let _ = self.file.set_len(self.length + self.ending.len() as u64);
-            return Err(error);
+        match &mut self.out {
+            Out::Piped(out) => out.write_all(bytes)?,
+            Out::Regular(file) => {
+                if let Err(error) = file.write_all_at(&[bytes, ending].concat(), self.length) {
+                    let _ = file.write_all_at(self.ending, self.length);
+                    let _ = file.set_len(self.length + self.ending.len() as u64);
+                    return Err(error);
+                }
+            }
         }
         self.length += bytes.len() as u64;
         self.ending = ending;
@@ -61,9 +77,9 @@ impl GrowingFile {
     }
 
     pub fn finish(&mut self) -> io::Result<()> {
-        match self.is_regular {
-            true => Ok(()),
-            false => self.file.write_all(self.ending),
+        match &mut self.out {
+            Out::Regular(_) => Ok(()),
+            Out::Piped(out) => out.write_all(self.ending),
         }
     }
 }

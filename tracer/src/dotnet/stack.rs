@@ -40,59 +40,89 @@ enum Verb {
     Ps,
 }
 
-struct Sample {
-    time: u64,
+pub struct Sample {
+    pub time: u64,
     is_managed: bool,
-    stack: Vec<u64>,
+    pub stack: Vec<u64>,
+}
+
+/// A thread, as our /proc has it.
+pub struct Task {
+    tid: u64,
+    pub name: String,
+    state: String,
 }
 
 pub fn main(words: &[OsString]) -> Result<u8> {
     match Verb::try_parse_from(words) {
-        Ok(Verb::Report { target, duration }) => report(&target.runtime()?, duration),
+        Ok(Verb::Report { target, duration }) => {
+            run::print(&Stacks::take(&target.runtime()?, duration)?.text()?)
+        }
         Ok(Verb::Ps) => ps::list(),
         Err(error) => explain_usage(&error),
     }
 }
 
-fn report(runtime: &Runtime, duration: Duration) -> Result<u8> {
-    // Before the sampler wakes or pauses any of them.
-    let descriptions = describe_threads(runtime.pid());
-    let tries = (0..TRIES).map(|count| sample(runtime, duration.saturating_mul(4u32.pow(count))));
-    let mut found = tries.filter(|it| !it.as_ref().is_ok_and(BTreeMap::is_empty));
-    let Some(threads) = found.next().transpose()? else {
-        bail!("the runtime took no sample: it has not started, or cannot pause its threads");
-    };
-    let mut methods = Methods::default();
-    methods.refresh(runtime)?;
-    let version = runtime.info()?.version;
-    let major = version.split('.').next().and_then(|it| it.parse().ok());
-    let tells_managed = major.is_none_or(|major: u32| major <= LAST_TO_TELL_MANAGED);
+/// What each managed thread was doing at about one moment.
+pub struct Stacks {
+    /// By the id that the thread has in its own namespace.
+    pub threads: BTreeMap<u64, Sample>,
+    pub tasks: HashMap<u64, Task>,
+    pub methods: Methods,
+    tells_managed: bool,
+}
 
-    let mut text = String::new();
-    for (id, sample) in threads {
-        write!(text, "Thread ({id:#X}):")?;
-        if let Some(description) = descriptions.get(&id) {
-            write!(text, " {}", printable(description))?;
-        }
-        text += if sample.is_managed || !tells_managed {
-            "\n"
-        } else {
-            "\n  [Native Frames]\n"
+impl Stacks {
+    pub fn take(runtime: &Runtime, duration: Duration) -> Result<Self> {
+        // Before the sampler wakes or pauses any of them.
+        let tasks = describe_threads(runtime.pid());
+        let tries =
+            (0..TRIES).map(|count| sample(runtime, duration.saturating_mul(4u32.pow(count))));
+        let mut found = tries.filter(|it| !it.as_ref().is_ok_and(BTreeMap::is_empty));
+        let Some(threads) = found.next().transpose()? else {
+            bail!("the runtime took no sample: it has not started, or cannot pause its threads");
         };
-        for &address in &sample.stack {
-            let frame = methods.frame(address, sample.time);
-            writeln!(
-                text,
-                "  {}",
-                printable(&frame.unwrap_or(format!("?!{address:#x}")))
-            )?;
-        }
-        if sample.stack.len() == MOST_FRAMES {
-            writeln!(text, "  [the runtime gives only {MOST_FRAMES} frames]")?;
-        }
-        text += "\n";
+        let mut methods = Methods::default();
+        methods.refresh(runtime)?;
+        let version = runtime.info()?.version;
+        let major = version.split('.').next().and_then(|it| it.parse().ok());
+        let tells_managed = major.is_none_or(|major: u32| major <= LAST_TO_TELL_MANAGED);
+
+        Ok(Self {
+            threads,
+            tasks,
+            methods,
+            tells_managed,
+        })
     }
-    run::print(&text)
+
+    pub fn text(&self) -> Result<String> {
+        let mut text = String::new();
+        for (id, sample) in &self.threads {
+            write!(text, "Thread ({id:#X}):")?;
+            if let Some(Task { tid, name, state }) = self.tasks.get(id) {
+                write!(text, " tid {tid}, {}, {state}", printable(name))?;
+            }
+            text += if sample.is_managed || !self.tells_managed {
+                "\n"
+            } else {
+                "\n  [Native Frames]\n"
+            };
+            for &address in &sample.stack {
+                let frame = self.methods.frame(address, sample.time);
+                writeln!(
+                    text,
+                    "  {}",
+                    printable(&frame.unwrap_or(format!("?!{address:#x}")))
+                )?;
+            }
+            if sample.stack.len() == MOST_FRAMES {
+                writeln!(text, "  [the runtime gives only {MOST_FRAMES} frames]")?;
+            }
+            text += "\n";
+        }
+        Ok(text)
+    }
 }
 
 fn sample(runtime: &Runtime, duration: Duration) -> Result<BTreeMap<u64, Sample>> {
@@ -113,8 +143,8 @@ fn sample(runtime: &Runtime, duration: Duration) -> Result<BTreeMap<u64, Sample>
     Ok(threads)
 }
 
-/// Each thread's id as we see it, its name and its state, by the id that it has in its own namespace.
-fn describe_threads(pid: u32) -> HashMap<u64, String> {
+/// Each thread, by the id that it has in its own namespace.
+fn describe_threads(pid: u32) -> HashMap<u64, Task> {
     let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter();
     let describe = |task: fs::DirEntry| {
         let status = fs::read(task.path().join("status")).ok()?;
@@ -123,7 +153,14 @@ fn describe_threads(pid: u32) -> HashMap<u64, String> {
         let ids = field("NSpid:")?.split_whitespace().flat_map(str::parse);
         let (tid, name) = (ids.clone().next()?, field("Name:")?.trim());
         let state = field("State:")?.split(['(', ')']).nth(1)?;
-        Some((ids.last()?, format!("tid {tid}, {name}, {state}")))
+        Some((
+            ids.last()?,
+            Task {
+                tid,
+                name: name.into(),
+                state: state.into(),
+            },
+        ))
     };
     tasks.flatten().flatten().filter_map(describe).collect()
 }

@@ -8,20 +8,22 @@ use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::getpgrp;
 use rustix::termios::tcgetpgrp;
-use sonde_dotnet::ipc::{Session, SessionConfig};
+use sonde_dotnet::ipc::{Runtime, Session, SessionConfig};
 
 use super::launch::Subject;
 use crate::log::Log;
-use crate::run::Signals;
 
 /// A read that has waited this long says that it would block, so that its caller can draw.
 const TURN: Duration = Duration::from_millis(50);
+/// A session that nobody watches may last for months, and so should seldom wake.
+const UNATTENDED_TURN: Duration = Duration::from_millis(500);
 /// How long a runtime that was asked to stop may send nothing.
 const SILENCE: Duration = Duration::from_secs(30);
 
 pub struct Stream {
     session: Session,
-    signals: Signals,
+    is_told_to_stop: Box<dyn Fn() -> bool + Send>,
+    turn: Duration,
     reads_keys: bool,
     deadline: Option<Instant>,
     /// When the runtime was asked to stop, or last sent something since.
@@ -37,13 +39,37 @@ impl Stream {
     ) -> Result<Self> {
         let session = subject.runtime.start(config)?;
         subject.resume()?;
+        let signals = subject.signals;
         Ok(Self {
-            session,
-            signals: subject.signals,
+            turn: TURN,
             reads_keys: subject.has_input && io::stdin().is_terminal(),
+            ..Self::of(session, duration, move || signals.stop_is_requested())
+        })
+    }
+
+    /// A session that takes no notice of the terminal or of signals.
+    pub fn unattended(
+        runtime: &Runtime,
+        config: &SessionConfig,
+        duration: Option<Duration>,
+        is_told_to_stop: impl Fn() -> bool + Send + 'static,
+    ) -> Result<Self> {
+        Ok(Self::of(runtime.start(config)?, duration, is_told_to_stop))
+    }
+
+    fn of(
+        session: Session,
+        duration: Option<Duration>,
+        is_told_to_stop: impl Fn() -> bool + Send + 'static,
+    ) -> Self {
+        Self {
+            session,
+            is_told_to_stop: Box::new(is_told_to_stop),
+            turn: UNATTENDED_TURN,
+            reads_keys: false,
             deadline: duration.and_then(|duration| Instant::now().checked_add(duration)),
             heard_at: None,
-        })
+        }
     }
 
     /// What is still to come can be read as before.
@@ -61,14 +87,15 @@ impl Stream {
 
     /// Gives whether there is something to read.
     fn wait(&mut self) -> bool {
-        let left = (self.deadline).map_or(TURN, |it| it.saturating_duration_since(Instant::now()));
-        if self.signals.stop_is_requested() || left.is_zero() {
+        let left =
+            (self.deadline).map_or(self.turn, |it| it.saturating_duration_since(Instant::now()));
+        if (self.is_told_to_stop)() || left.is_zero() {
             self.stop();
         }
         let turn = if self.was_stopped() {
             TURN
         } else {
-            left.min(TURN)
+            left.min(self.turn)
         };
         let stdin = io::stdin();
         let mut fds = [self.session.as_fd(), stdin.as_fd()]

@@ -115,7 +115,7 @@ impl View for Export {
     }
 }
 
-fn timestamp(time: Duration) -> String {
+pub fn timestamp(time: Duration) -> String {
     let mut text = Vec::new();
     Calendar::default().write_utc(&mut text, b"%Y-%m-%dT%H:%M:%S.%lZ", time);
     String::from_utf8_lossy(&text).into()

@@ -2,29 +2,25 @@
 
 mod export;
 mod screen;
+mod watcher;
 
 use std::ffi::OsString;
-use std::io;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Parser;
-use foldhash::HashSet;
-use sonde_dotnet::counters::{Counters, Reading, Selection, Settings, Update};
-use sonde_dotnet::nettrace::Reader;
-use sonde_report::profile::printable;
+use sonde_dotnet::counters::{Selection, Settings};
 
+pub use self::export::timestamp;
 use self::export::{Export, ExportFormat};
 use self::screen::Screen;
+pub use self::watcher::{View, Watcher};
 use super::launch::{Subject, Watch};
 use super::ps;
 use super::stream::Stream;
 use crate::log::Log;
+use crate::run;
 use crate::tools::explain_usage;
-use crate::{report, run};
-
-const MOST_PROBLEMS: usize = 20;
 
 /// Watch a process's EventCounters and System.Diagnostics.Metrics.
 #[derive(Parser)]
@@ -76,21 +72,9 @@ struct Flags {
     watch: Watch,
 }
 
-fn interval(text: &str) -> Result<f64, &'static str> {
+pub fn interval(text: &str) -> Result<f64, &'static str> {
     let seconds = text.parse().ok().filter(|it| (0.1..=86400.0).contains(it));
     seconds.ok_or("it is a number of seconds, from 0.1 to a day's")
-}
-
-/// Where values go.
-trait View {
-    /// `time` is since 1970.
-    fn add(&mut self, time: Duration, reading: Reading) -> io::Result<()>;
-    fn remove(&mut self, _provider: &str, _name: &str) {}
-    /// Called between batches of values.
-    fn flush(&mut self) -> io::Result<()>;
-    fn finish(&mut self) -> io::Result<()> {
-        self.flush()
-    }
 }
 
 pub fn main(words: &[OsString]) -> Result<u8> {
@@ -114,103 +98,22 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     }
 }
 
-struct Watcher<'a> {
-    view: &'a mut dyn View,
-    problems: HashSet<String>,
-    has_values: bool,
-}
-
 fn watch(flags: &Flags, subject: Subject, view: &mut dyn View) -> Result<u8> {
-    let mut watcher = Watcher {
-        view,
-        problems: HashSet::default(),
-        has_values: false,
+    let mut watcher = Watcher::new(view);
+    let start = |config: &_, left| Stream::start(&subject, config, left);
+    let settings = Settings {
+        interval_seconds: flags.refresh_interval,
+        most_series: flags.most_series,
+        most_histograms: flags.most_histograms,
     };
-    match watcher.watch(flags, &subject) {
-        Ok(was_stopped) => Ok(subject.finish(was_stopped)),
+    match watcher.watch(&flags.counters, settings, flags.watch.duration, &start) {
+        Ok(was_stopped) => {
+            if !watcher.has_values {
+                Log::default()
+                    .warning("no value came: check the names in --counters, or watch for longer");
+            }
+            Ok(subject.finish(was_stopped))
+        }
         Err(error) => run::status_after(&error.downcast()?),
-    }
-}
-
-impl Watcher<'_> {
-    /// Gives whether we ended the session, rather than the process.
-    fn watch(&mut self, flags: &Flags, subject: &Subject) -> Result<bool> {
-        let mut settings = Settings {
-            interval_seconds: flags.refresh_interval,
-            most_series: flags.most_series,
-            most_histograms: flags.most_histograms,
-        };
-        let (start, mut may_yield) = (Instant::now(), true);
-        let reader = loop {
-            let client = format!("sonde-{}-{}", std::process::id(), report::now());
-            let mut counters = Counters::new(flags.counters.clone(), settings, client);
-            let left = (flags.watch.duration).map(|it| it.saturating_sub(start.elapsed()));
-            let mut reader = Reader::new(Stream::start(subject, &counters.session(), left)?);
-            match self.follow(&mut reader, &mut counters, may_yield)? {
-                Some(theirs) => (settings, may_yield) = (theirs, false),
-                None => break reader,
-            }
-            self.warn(format!(
-                "another tool is watching the process's meters, so its interval of {} s and its \
-                 limits apply",
-                settings.interval_seconds
-            ));
-        };
-        self.view.finish()?;
-        if let lost @ 1.. = reader.lost() {
-            self.warn(format!(
-                "the runtime dropped {lost} events, so values are missing"
-            ));
-        }
-        if !self.has_values {
-            self.warn("no value came: check the names in --counters, or watch for longer".into());
-        }
-        Ok(reader.get_ref().was_stopped())
-    }
-
-    /// Reads a session to its end. If it `may_yield`, another tool's settings end it and are given.
-    fn follow(
-        &mut self,
-        reader: &mut Reader<Stream>,
-        counters: &mut Counters,
-        may_yield: bool,
-    ) -> Result<Option<Settings>> {
-        let (mut updates, mut theirs) = (Vec::new(), None);
-        loop {
-            match reader.advance() {
-                Ok(true) => counters.observe(&reader.current(), &mut updates),
-                Ok(false) => return Ok(theirs),
-                Err(error) if error.would_block() => self.view.flush()?,
-                Err(error) => return Err(error.into()),
-            }
-            for update in updates.drain(..) {
-                match update {
-                    Update::Reading(reading) if theirs.is_none() => {
-                        let time = reader.header().unix_time(reader.current().time);
-                        self.view.add(Duration::from_nanos(time), reading)?;
-                        self.has_values = true;
-                    }
-                    Update::Ended { provider, name } if !reader.get_ref().was_stopped() => {
-                        self.view.remove(&provider, &name);
-                    }
-                    Update::Conflict(settings) if may_yield => {
-                        theirs = Some(settings);
-                        reader.get_mut().stop();
-                    }
-                    Update::Conflict(_) => {
-                        self.warn("the process's meters cannot be shared".into())
-                    }
-                    Update::Problem(text) => self.warn(text),
-                    Update::Reading(_) | Update::Ended { .. } => {}
-                }
-            }
-        }
-    }
-
-    /// Says each thing once.
-    fn warn(&mut self, text: String) {
-        if self.problems.len() < MOST_PROBLEMS && self.problems.insert(text.clone()) {
-            Log::default().warning(printable(text.lines().next().unwrap_or_default()));
-        }
     }
 }

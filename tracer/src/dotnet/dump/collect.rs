@@ -96,8 +96,31 @@ impl Request {
         (self.write(runtime, None)?.open(DUMP)).context("cannot read the runtime's dump")
     }
 
-    /// Tries `preferred`, which saves a copy, and then the process's temporary folder.
+    /// The same, for a caller that goes on catching signals.
+    pub fn unattended(
+        &self,
+        runtime: &Runtime,
+        folder: Option<&Path>,
+        signals: Signals,
+    ) -> Result<File> {
+        let stage = self.stage(runtime, folder, signals)?;
+        stage.open(DUMP).context("cannot read the runtime's dump")
+    }
+
     fn write(&self, runtime: &Runtime, preferred: Option<&Path>) -> Result<Stage> {
+        let signals = Signals::catch(std::iter::empty())?;
+        let stage = self.stage(runtime, preferred, signals);
+        signals.release();
+        stage
+    }
+
+    /// Tries `preferred`, which saves a copy, and then the process's temporary folder.
+    fn stage(
+        &self,
+        runtime: &Runtime,
+        preferred: Option<&Path>,
+        signals: Signals,
+    ) -> Result<Stage> {
         let pid = runtime.pid();
         let variables = runtime.environment()?.into_iter();
         let named = variables
@@ -105,7 +128,6 @@ impl Request {
             .map(|it| PathBuf::from(it.1))
             .find(|it| it.is_absolute());
         let temporary = named.unwrap_or("/tmp".into());
-        let signals = Signals::catch(std::iter::empty())?;
         let direct = preferred
             .filter(|it| is_shared(pid, it))
             .and_then(|it| Stage::new(pid, it).ok());
@@ -127,7 +149,6 @@ impl Request {
             !signals.stop_is_requested(),
             "interrupted; the dump was removed"
         );
-        signals.release();
         match outcome {
             Ok(stage) => stage.context("the runtime wrote no dump"),
             Err(error) => bail!("{}", for_terminal(error.to_string().as_bytes())),

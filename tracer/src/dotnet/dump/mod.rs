@@ -15,7 +15,7 @@ use sonde_dotnet::ipc::Runtime;
 
 pub use self::analyze::open;
 use self::analyze::{HOST, Reading, host};
-use self::collect::{Kind, Request};
+pub use self::collect::{Kind, Request};
 use super::target::Target;
 use crate::tools::explain_usage;
 

@@ -21,7 +21,7 @@ use crate::report::{Destination, format_for};
 use crate::run;
 use crate::tools::explain_usage;
 
-const DEFAULT_TIMEOUT: u64 = 30;
+pub const DEFAULT_TIMEOUT: u64 = 30;
 
 /// Take and read snapshots of the managed heap: its objects, and what keeps them alive.
 #[derive(Parser)]
@@ -171,7 +171,7 @@ impl View {
     }
 }
 
-fn take(runtime: &sonde_dotnet::ipc::Runtime, timeout: u64, verbose: bool) -> Result<Snapshot> {
+pub fn take(runtime: &sonde_dotnet::ipc::Runtime, timeout: u64, verbose: bool) -> Result<Snapshot> {
     let process_name = Process::of(runtime).title().to_owned();
     let is_terminal = io::stderr().is_terminal();
     let mut progress = |objects| match (is_terminal, verbose) {

@@ -91,7 +91,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 
     let stream = Stream::start(&subject, &config, arguments.watch.duration)?;
     let spare = (config.rundown != 0)
-        .then(|| Spare::start(&subject))
+        .then(|| Spare::start(&subject.runtime, Some(&subject)))
         .transpose()?;
     let log = Log::default();
     for provider in &config.providers {
@@ -102,14 +102,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         "Recording process {pid} to {name}. Ctrl-C stops.\n"
     ));
 
-    let unwritten = Vec::new();
     let mut recording = Recording {
-        reader: Reader::new(Tap { stream, unwritten }),
-        file,
-        events: 0,
-        last_time: 0,
-        last_thread: 0,
         shown_at: io::stderr().is_terminal().then(Instant::now),
+        ..Recording::new(stream, file)
     };
     let recorded = recording.record(&arguments.stopping);
     if recording.shown_at.is_some() {
@@ -121,11 +116,28 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         return run::status_after(error);
     }
     finished?;
+    log.write(&format!("Wrote {name} ({})\n", recording.size()));
     let status = subject.finish(recording.reader.get_ref().stream.was_stopped());
     if converts {
         convert::convert(&path, arguments.format, &path)?;
     }
     Ok(status)
+}
+
+/// Writes all of `stream`, which is a session of `runtime`, and shows no progress.
+pub fn record(
+    runtime: &Runtime,
+    stream: Stream,
+    needs_names: bool,
+    stopping: &StoppingEvent,
+    out: Box<dyn io::Write>,
+) -> Result<()> {
+    let spare = needs_names
+        .then(|| Spare::start(runtime, None))
+        .transpose()?;
+    let mut recording = Recording::new(stream, GrowingFile::piped(out));
+    recording.record(stopping)?;
+    recording.finish(spare.map(Spare::finish))
 }
 
 impl Arguments {
@@ -150,6 +162,18 @@ impl Arguments {
 }
 
 impl Recording {
+    fn new(stream: Stream, file: GrowingFile) -> Self {
+        let unwritten = Vec::new();
+        Self {
+            reader: Reader::new(Tap { stream, unwritten }),
+            file,
+            events: 0,
+            last_time: 0,
+            last_thread: 0,
+            shown_at: None,
+        }
+    }
+
     fn record(&mut self, stopping: &StoppingEvent) -> Result<()> {
         loop {
             let found = self.reader.advance();
@@ -227,11 +251,6 @@ impl Recording {
                 "the runtime dropped {lost} events when its buffer was full: raise --buffersize"
             ));
         }
-        log.write(&format!(
-            "Wrote {} ({})\n",
-            self.file.path.display(),
-            self.size()
-        ));
         Ok(())
     }
 }
@@ -243,9 +262,9 @@ struct Spare {
 }
 
 impl Spare {
-    fn start(subject: &Subject) -> Result<Self> {
+    fn start(runtime: &Runtime, subject: Option<&Subject>) -> Result<Self> {
         let latest = Arc::new(Mutex::new(None));
-        let (runtime, slot) = (subject.runtime.clone(), latest.clone());
+        let (runtime, slot) = (runtime.clone(), latest.clone());
         let take = move || {
             // Without it the trace is as good as any other tool's, so a failure is not reported.
             if let Ok(mut slot) = slot.lock()
@@ -254,7 +273,9 @@ impl Spare {
                 *slot = Some(rundown);
             }
         };
-        subject.before_crash(take.clone());
+        if let Some(subject) = subject {
+            subject.before_crash(take.clone());
+        }
         let timer = Background::start(|leash| _ = leash.holds_for(SPARE_AFTER).then(take))?;
         Ok(Self { latest, timer })
     }

@@ -4,7 +4,7 @@ mod chromium;
 mod collect;
 mod convert;
 mod profile;
-mod providers;
+pub mod providers;
 mod report;
 mod stopping;
 
@@ -18,7 +18,9 @@ use clap::Parser;
 use sonde_dotnet::nettrace::Reader;
 use sonde_report::profile::decompressed;
 
+pub use self::collect::record;
 pub use self::profile::read_profile;
+pub use self::stopping::StoppingEvent;
 use super::ps;
 use crate::log::{Log, reason};
 use crate::run;

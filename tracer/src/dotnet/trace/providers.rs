@@ -15,13 +15,21 @@ const LEVELS: [&str; 6] = [
     "verbose",
 ];
 /// With this, the events of one request share an activity id.
-const ACTIVITIES: (&str, u64, u8) = ("System.Threading.Tasks.TplEventSource", 0x80, INFORMATIONAL);
+pub const ACTIVITIES: (&str, u64, u8) =
+    ("System.Threading.Tasks.TplEventSource", 0x80, INFORMATIONAL);
 const SAMPLER: (&str, u64, u8) = (SAMPLE_PROVIDER, 0xf000_0000_0000, INFORMATIONAL);
 
-struct Profile {
+pub struct Profile {
     name: &'static str,
     summary: &'static str,
     providers: &'static [(&'static str, u64, u8)],
+}
+
+impl Profile {
+    pub fn providers(&self) -> impl Iterator<Item = Provider> {
+        let rows = self.providers.iter();
+        rows.map(|&(name, keywords, level)| Provider::new(name, keywords, level))
+    }
 }
 
 /// The first is the default.
@@ -129,8 +137,7 @@ impl Choice {
         if profiles.is_empty() && all.is_empty() {
             profiles.push(&PROFILES[0]);
         }
-        let rows = profiles.into_iter().flat_map(|profile| profile.providers);
-        all.extend(rows.map(|&(name, keywords, level)| Provider::new(name, keywords, level)));
+        all.extend(profiles.into_iter().flat_map(Profile::providers));
         // A process that is killed does no rundown, so hear of methods as they are compiled too.
         let is_terse =
             |it: &Provider| it.name == RUNTIME_PROVIDER && (1..INFORMATIONAL).contains(&it.level);
@@ -150,7 +157,7 @@ impl Choice {
     }
 }
 
-fn merge(mut all: Vec<Provider>, new: Provider) -> Result<Vec<Provider>> {
+pub fn merge(mut all: Vec<Provider>, new: Provider) -> Result<Vec<Provider>> {
     match (all.iter_mut()).find(|old| old.name.eq_ignore_ascii_case(&new.name)) {
         None => all.push(new),
         Some(old) => {
@@ -203,7 +210,7 @@ fn provider(text: &str) -> Result<Provider> {
     Ok(Provider::new(name, keywords, level).with_arguments(arguments))
 }
 
-fn level(text: &str) -> Result<u8> {
+pub fn level(text: &str) -> Result<u8> {
     let named = LEVELS.iter().position(|it| it.eq_ignore_ascii_case(text));
     match named.or(text.parse().ok()) {
         Some(level) => Ok(level.min(VERBOSE.into()) as u8),
@@ -232,7 +239,7 @@ fn clr_keywords(names: &[String]) -> Result<u64> {
     })
 }
 
-fn profile(name: &str) -> Result<&'static Profile> {
+pub fn profile(name: &str) -> Result<&'static Profile> {
     let found = PROFILES
         .iter()
         .find(|it| it.name.eq_ignore_ascii_case(name));

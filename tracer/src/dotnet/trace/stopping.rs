@@ -2,7 +2,7 @@
 
 use sonde_dotnet::nettrace::Event;
 
-#[derive(clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 pub struct StoppingEvent {
     /// Stop at the first event of this provider
     #[arg(long = "stopping-event-provider-name", value_name = "PROVIDER")]
@@ -13,11 +13,11 @@ pub struct StoppingEvent {
         value_name = "EVENT",
         requires = "provider"
     )]
-    event: Option<String>,
+    pub event: Option<String>,
     /// Stop only at an event whose fields have these values
     #[arg(long = "stopping-event-payload-filter", value_name = "FIELD:VALUE,...")]
     #[arg(requires = "event", value_delimiter = ',', value_parser = pair)]
-    fields: Vec<(String, String)>,
+    pub fields: Vec<(String, String)>,
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {
