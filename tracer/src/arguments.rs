@@ -11,33 +11,41 @@ use sonde_report::script::OutputFormat;
 use crate::run::Buffering;
 
 const HELP: &str = "\
-sonde - a system-wide tracer for Linux that runs bpftrace scripts
+sonde - {about}
 
 USAGE:
-    sonde [options] FILE [parameters]
-    sonde [options] - [parameters]          the script is standard input
-    sonde [options] -e 'program' [parameters]
-    Named parameters follow a double dash: sonde FILE -- --name=value
+    {usage}
 
     sonde TOOL [flags]                      run a packaged tool, such as profile
     sonde tools                             list them
     sonde dotnet TOOL                       diagnose .NET programs
+    sonde dtrace -n 'program'               run a DTrace program
+    sonde serve SCRIPT|TOOL...              serve metrics and profiles until stopped
     sonde stack PID                         print the stack of each thread
     sonde doctor                            say what works here, and how to get the rest
     sonde report FILE -o NAME               convert or compare profiles
+    sonde fmt, lsp, completions, manual     support editors, shells and man
 
-{all-args}
+{all-args}{after-help}";
 
+const USAGE: &str = "\
+sonde [options] FILE [parameters]
+    sonde [options] - [parameters]          the script is standard input
+    sonde [options] -e 'program' [parameters]
+    Named parameters follow a double dash: sonde FILE -- --name=value";
+
+const EXAMPLES: &str = "\
 EXAMPLES:
     sonde -e 'tracepoint:raw_syscalls:sys_enter { @[comm] = count(); }'
     sonde -e 'uprobe:libc:malloc { @[ustack(5)] = sum(arg0); }' -c 'ls /'
-    sonde -lv 'tracepoint:syscalls:sys_enter_open*'
-";
+    sonde -lv 'tracepoint:syscalls:sys_enter_open*'";
 
 /// The largest pid that a kernel can be set to give.
 const PID_LIMIT: u64 = 1 << 22;
 
 #[derive(Debug, Parser)]
+#[command(about = "a system-wide tracer for Linux that runs bpftrace scripts")]
+#[command(override_usage = USAGE, after_help = EXAMPLES)]
 #[command(help_template = HELP, next_help_heading = "OPTIONS", disable_help_flag = true)]
 #[command(group = clap::ArgGroup::new("target").args(["pid", "command"]).multiple(true))]
 #[command(infer_long_args = true, args_override_self = true)]

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use sonde_unprivileged::{access, procfs};
 
 use crate::privileges::{self, Refusal};
@@ -38,6 +38,10 @@ impl Check {
             detail: outcome.map_or_else(|reason| reason, String::from),
         }
     }
+}
+
+pub fn syntax() -> clap::Command {
+    Arguments::command()
 }
 
 pub fn main(words: &[OsString]) -> Result<u8> {

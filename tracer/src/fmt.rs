@@ -7,7 +7,7 @@ use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use sonde_dsl::source::{Source, Sources};
 use sonde_report::script::for_terminal;
 
@@ -29,6 +29,10 @@ struct Arguments {
 
 const WOULD_CHANGE: u8 = 1;
 const FAILED: u8 = 2;
+
+pub fn syntax() -> clap::Command {
+    Arguments::command()
+}
 
 pub fn main(words: &[OsString]) -> Result<u8> {
     let Arguments { check, mut paths } = Arguments::parse_from(words);

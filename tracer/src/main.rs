@@ -1,6 +1,7 @@
 //! A system-wide tracer for Linux.
 
 mod arguments;
+mod completions;
 mod containers;
 mod directory;
 mod doctor;
@@ -13,6 +14,7 @@ mod limits;
 mod list;
 mod log;
 mod lsp;
+mod manual;
 mod names;
 mod privileges;
 mod report;
@@ -20,6 +22,7 @@ mod run;
 mod script;
 mod serve;
 mod tools;
+mod verbs;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -54,19 +57,12 @@ fn dispatch(words: &[OsString]) -> anyhow::Result<u8> {
     }
     // bpftrace has no verbs: there, any first word is a script's file.
     let verb = words.get(1).filter(|_| name != "bpftrace");
-    match verb.and_then(|verb| verb.to_str()).unwrap_or_default() {
-        "doctor" => doctor::main(&words[1..]),
-        "dotnet" => dotnet::main(&words[1..]),
-        "dtrace" => dtrace::main(&words[1..]),
-        "fmt" => fmt::main(&words[1..]),
-        "lsp" => lsp::main(&words[1..]),
-        "report" => report::main(&words[1..]),
-        "serve" => serve::main(&words[1..]),
-        "stack" => tools::threads::main(&words[1..]),
-        "tools" => tools::list(&words[1..]),
-        verb => match Tool::named(verb) {
-            Some(tool) => tool.main(&words[1..]),
-            None => tools::check_spelling(verb).and_then(|()| script::main(name, words)),
-        },
+    let verb = verb.and_then(|verb| verb.to_str()).unwrap_or_default();
+    if let Some(verb) = verbs::VERBS.iter().find(|known| known.name == verb) {
+        return (verb.main)(&words[1..]);
+    }
+    match Tool::named(verb) {
+        Some(tool) => tool.main(&words[1..]),
+        None => tools::check_spelling(verb).and_then(|()| script::main(name, words)),
     }
 }

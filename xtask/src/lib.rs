@@ -6,5 +6,6 @@ pub mod conda;
 pub mod debian;
 pub mod dotnet;
 pub mod java;
+pub mod package;
 pub mod runtimes;
 pub mod shell;

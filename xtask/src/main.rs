@@ -3,6 +3,7 @@
 mod apt;
 mod bench;
 mod cargo;
+mod dist;
 mod guest;
 mod layouts;
 mod packages;
@@ -31,6 +32,8 @@ enum Task {
     Test(test::Options),
     /// Measure sonde beside its peers
     Bench(bench::Options),
+    /// Make the packages in target/dist, and check them
+    Dist(dist::Options),
     /// Test the frames of every version of every language runtime
     Runtimes {
         /// Only those whose names contain one of these, such as `ruby` or `python-3.13t`
@@ -65,6 +68,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         }
         Task::Test(options) => test::run(&options).map(|()| ExitCode::SUCCESS),
         Task::Bench(options) => bench::run(&options),
+        Task::Dist(options) => dist::run(&options).map(|()| ExitCode::SUCCESS),
         Task::Runtimes { names } => test::runtimes(&names).map(|()| ExitCode::SUCCESS),
         Task::Layouts => layouts::run().map(|()| ExitCode::SUCCESS),
         Task::Guest {

@@ -20,6 +20,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use clap::Command;
 use sonde_report::script::Calendar;
 
 pub use self::trace::read_profile;
@@ -32,6 +33,7 @@ pub struct Tool {
     summary: &'static str,
     /// The first word is the tool's name. Returns the exit status.
     main: fn(&[OsString]) -> Result<u8>,
+    syntax: fn() -> Command,
 }
 
 const TOOLS: &[Tool] = &[
@@ -39,41 +41,49 @@ const TOOLS: &[Tool] = &[
         name: "ps",
         summary: "List the .NET processes that can be traced",
         main: ps::main,
+        syntax: ps::syntax,
     },
     Tool {
         name: "gcdump",
         summary: "Take and read snapshots of the managed heap",
         main: gcdump::main,
+        syntax: gcdump::syntax,
     },
     Tool {
         name: "trace",
         summary: "Record events in a nettrace file, and read one",
         main: trace::main,
+        syntax: trace::syntax,
     },
     Tool {
         name: "counters",
         summary: "Watch or record counters and metrics",
         main: counters::main,
+        syntax: counters::syntax,
     },
     Tool {
         name: "stack",
         summary: "Print each thread's managed stack",
         main: stack::main,
+        syntax: stack::syntax,
     },
     Tool {
         name: "dump",
         summary: "Take a memory dump, and run commands on one",
         main: dump::main,
+        syntax: dump::syntax,
     },
     Tool {
         name: "diagnose",
         summary: "Find why a process hangs or leaks",
         main: dump::diagnose,
+        syntax: dump::diagnose_syntax,
     },
     Tool {
         name: "symbol",
         summary: "Fetch a dump's DAC, modules and symbols",
         main: symbol::main,
+        syntax: symbol::syntax,
     },
     dump::HOST_TOOL,
 ];
@@ -108,6 +118,17 @@ pub fn main(words: &[OsString]) -> Result<u8> {
     }
 }
 
+const SUMMARY: &str = "Diagnose .NET programs, as their own user and with no SDK.";
+
+pub fn syntax() -> Command {
+    let shown = TOOLS.iter().filter(|tool| !tool.summary.is_empty());
+    Command::new("dotnet")
+        .about(SUMMARY)
+        .subcommand_required(true)
+        .subcommands(shown.map(|tool| (tool.syntax)().name(tool.name)))
+        .subcommands(tools::Tool::syntaxes(true))
+}
+
 /// The local time, for the name of a new file.
 fn date_and_time() -> String {
     let (mut text, now) = (Vec::new(), Duration::from_nanos(crate::report::now()));
@@ -121,7 +142,7 @@ fn usage() -> String {
     let all = all.chain(tools::Tool::for_dotnet());
     let rows = all.map(|(name, summary)| format!("    {name:<13}{summary}\n"));
     format!(
-        "Diagnose .NET programs, as their own user and with no SDK.\n\n\
+        "{SUMMARY}\n\n\
          Usage: sonde dotnet TOOL [VERB] [FLAGS]\n\n\
          Tools:\n{}\n\
          `sonde dotnet TOOL --help` describes one. A link named dotnet-TOOL runs it too.\n",

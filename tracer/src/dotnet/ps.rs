@@ -5,7 +5,7 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use sonde_dotnet::ipc::{ProcessInfo, Runtime};
 use sonde_report::profile::printable;
 
@@ -72,6 +72,10 @@ impl Process {
             assembly => assembly,
         }
     }
+}
+
+pub fn syntax() -> clap::Command {
+    Arguments::command()
 }
 
 pub fn main(words: &[OsString]) -> Result<u8> {

@@ -7,7 +7,7 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use foldhash::HashMap;
 use sonde_dotnet::ipc::{Provider, Runtime, SAMPLE_PROVIDER, SessionConfig};
 use sonde_dotnet::methods::Methods;
@@ -51,6 +51,10 @@ pub struct Task {
     tid: u64,
     pub name: String,
     state: String,
+}
+
+pub fn syntax() -> clap::Command {
+    Verb::command()
 }
 
 pub fn main(words: &[OsString]) -> Result<u8> {

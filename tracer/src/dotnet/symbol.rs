@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use sonde_dumps::Search;
 use sonde_dumps::store::{self, Key, Server, Wanted};
 
@@ -58,6 +58,10 @@ struct Arguments {
     /// Also list the files that no server has
     #[arg(short, long)]
     diagnostics: bool,
+}
+
+pub fn syntax() -> clap::Command {
+    Arguments::command()
 }
 
 pub fn main(words: &[OsString]) -> Result<u8> {

@@ -23,6 +23,10 @@ use crate::log::Log;
 use crate::privileges;
 use crate::run::{self, Goal, Settings, Sink, Target};
 
+pub fn syntax() -> clap::Command {
+    <Arguments as clap::CommandFactory>::command()
+}
+
 /// `words[0]` is `dtrace`.
 pub fn main(words: &[OsString]) -> Result<u8> {
     let (arguments, named) = Arguments::read(words)?;

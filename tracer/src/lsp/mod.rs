@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use lsp_server::{Connection, ErrorCode, Message, Notification, Request, Response};
 use serde_json::{Value, json};
 use sonde_host::Machine;
@@ -35,6 +35,10 @@ struct Server {
     documents: HashMap<String, Document>,
     /// Those whose diagnostics are out of date.
     changed: Vec<String>,
+}
+
+pub fn syntax() -> clap::Command {
+    Arguments::command()
 }
 
 pub fn main(words: &[OsString]) -> Result<u8> {

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use clap::Parser;
 use clap::builder::PossibleValuesParser;
+use clap::{CommandFactory, Parser};
 use sonde_dotnet::nettrace;
 use sonde_report::profile::{self, Format, Profile, Reading, Unit};
 
@@ -69,6 +69,10 @@ pub fn now() -> u64 {
     SystemTime::UNIX_EPOCH
         .elapsed()
         .map_or(0, |time| time.as_nanos() as u64)
+}
+
+pub fn syntax() -> clap::Command {
+    Arguments::command()
 }
 
 pub fn main(words: &[OsString]) -> Result<u8> {

@@ -259,6 +259,10 @@ impl Syntax {
         Ok(parameters)
     }
 
+    pub fn into_command(self) -> Command {
+        self.command
+    }
+
     /// For showing the script, which needs no argument.
     pub fn with_nothing_required(mut self) -> Self {
         self.command = self.command.mut_args(|argument| argument.required(false));

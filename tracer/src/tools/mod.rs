@@ -18,7 +18,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use sonde_dsl::diagnostic::did_you_mean;
 
 use self::flags::Syntax;
@@ -28,6 +28,7 @@ pub use self::table::CONTINUED;
 pub use self::target::cgroup_directory;
 use crate::log::Log;
 use crate::run;
+use crate::verbs::VERBS;
 
 /// The name and the text of each script.
 type Scripts = &'static [(&'static str, &'static str)];
@@ -55,6 +56,16 @@ impl Tool {
         TOOLS.iter().filter_map(|(name, text)| {
             let summary = text.lines().next()?.strip_prefix("// ")?;
             Some((name.strip_prefix(DOTNET)?, summary.trim_end_matches('.')))
+        })
+    }
+
+    /// How each tool is called: those that follow `sonde dotnet`, or the others.
+    pub fn syntaxes(for_dotnet: bool) -> impl Iterator<Item = clap::Command> {
+        let tools = TOOLS.iter().map(|&(name, text)| Self { name, text });
+        let chosen = tools.filter(move |tool| tool.is_for_dotnet() == for_dotnet);
+        chosen.flat_map(|Self { name, text }| {
+            let command = Syntax::new(name, &Header::parse(text)?)?.into_command();
+            anyhow::Ok(command.name(name.trim_start_matches(DOTNET)))
         })
     }
 
@@ -92,10 +103,7 @@ impl Tool {
 
 fn suggest(name: &str) -> Option<String> {
     let names = TOOLS.iter().map(|(name, _)| *name);
-    did_you_mean(
-        name,
-        names.chain(["doctor", "report", "serve", "stack", "tools"]),
-    )
+    did_you_mean(name, names.chain(VERBS.iter().map(|verb| verb.name)))
 }
 
 /// Fails if the first word of the command line is no file, and looks like a slip for a tool.
@@ -126,6 +134,10 @@ struct Listing {
     /// Print the script that a tool runs with these flags, to read or to adapt
     #[arg(long, value_names = ["TOOL", "FLAGS"], num_args = 1.., allow_hyphen_values = true)]
     show: Vec<OsString>,
+}
+
+pub fn listing_syntax() -> clap::Command {
+    Listing::command()
 }
 
 /// `sonde tools`.

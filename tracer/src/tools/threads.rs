@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::Write;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use sonde_dsl::config::Config;
 use sonde_report::names::{Detail, Language, Symbols};
 use sonde_report::profile::rows::{Field, NamedFrame, StackRow};
@@ -64,6 +64,10 @@ struct Thread {
     call: Option<String>,
     /// Innermost first.
     frames: Vec<Frame>,
+}
+
+pub fn syntax() -> clap::Command {
+    Arguments::command()
 }
 
 pub fn main(words: &[OsString]) -> Result<u8> {

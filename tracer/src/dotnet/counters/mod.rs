@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use sonde_dotnet::counters::{Selection, Settings};
 
 pub use self::export::timestamp;
@@ -75,6 +75,10 @@ struct Flags {
 pub fn interval(text: &str) -> Result<f64, &'static str> {
     let seconds = text.parse().ok().filter(|it| (0.1..=86400.0).contains(it));
     seconds.ok_or("it is a number of seconds, from 0.1 to a day's")
+}
+
+pub fn syntax() -> clap::Command {
+    Verb::command()
 }
 
 pub fn main(words: &[OsString]) -> Result<u8> {

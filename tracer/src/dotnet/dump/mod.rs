@@ -10,7 +10,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use sonde_dotnet::ipc::Runtime;
 
 pub use self::analyze::open;
@@ -52,6 +52,10 @@ Examples:
     sonde dotnet dump analyze app.dump
     sonde dotnet dump analyze app.dump -c 'dumpheap -stat' -c exit
     sonde dotnet dump analyze app.dump --json -c 'rooted 12 -type Connection | get Session.Id'";
+
+pub fn syntax() -> clap::Command {
+    Verb::command()
+}
 
 pub fn main(words: &[OsString]) -> Result<u8> {
     match Verb::try_parse_from(words) {
@@ -98,6 +102,10 @@ struct Diagnose {
     reading: Reading,
 }
 
+pub fn diagnose_syntax() -> clap::Command {
+    Diagnose::command()
+}
+
 pub fn diagnose(words: &[OsString]) -> Result<u8> {
     let Diagnose {
         subject,
@@ -135,4 +143,5 @@ pub const HOST_TOOL: super::Tool = super::Tool {
     name: HOST,
     summary: "",
     main: host,
+    syntax: clap::Command::default,
 };

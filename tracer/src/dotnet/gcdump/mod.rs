@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use sonde_dotnet::heap::{self, Snapshot};
 use sonde_report::profile::{Format, Profile, printable};
 
@@ -93,6 +93,10 @@ Examples:
     sonde dotnet gcdump diff before.gcdump after.gcdump --top 10
     sonde dotnet gcdump report after.gcdump --roots Order
     sonde dotnet gcdump report after.gcdump -o heap.html";
+
+pub fn syntax() -> clap::Command {
+    Verb::command()
+}
 
 pub fn main(words: &[OsString]) -> Result<u8> {
     let verb = match Verb::try_parse_from(words) {

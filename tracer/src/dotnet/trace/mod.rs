@@ -14,7 +14,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use sonde_dotnet::nettrace::Reader;
 use sonde_report::profile::decompressed;
 
@@ -37,6 +37,10 @@ enum Verb {
     Report(report::Arguments),
     /// List the .NET processes
     Ps,
+}
+
+pub fn syntax() -> clap::Command {
+    Verb::command()
 }
 
 pub fn main(words: &[OsString]) -> Result<u8> {
