@@ -190,6 +190,12 @@ pub trait Engine {
         Ok(())
     }
 
+    /// Lets the engine forget the stacks that no map holds, and the processes that they were in. The
+    /// caller keeps no stack unnamed, and lets seconds pass between calls.
+    fn forget_unused(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Every count that is not zero.
     fn faults(&mut self) -> Vec<Fault>;
 

@@ -194,6 +194,16 @@ impl Engine for KernelEngine {
         self.maps.supply(map, key, value)
     }
 
+    fn forget_unused(&mut self) -> Result<()> {
+        if self.stacks.is_worth_sweeping() && !self.events.may_hold_stacks() {
+            for map in self.maps.with_stacks() {
+                self.maps.read(map, AfterRead::Keep, &mut self.stacks)?;
+            }
+            self.stacks.sweep();
+        }
+        Ok(())
+    }
+
     fn faults(&mut self) -> Vec<Fault> {
         let mut faults = self.faults.read(&self.loaded);
         faults.extend(self.attacher.missed());

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -28,15 +28,20 @@ impl Root {
 
     /// Equal for two handles on one directory of one mount, which show the same files.
     pub(crate) fn identity(&self) -> Option<(u64, u64)> {
-        let wanted = fs::StatxFlags::INO | fs::StatxFlags::MNT_ID;
-        let flags = fs::AtFlags::EMPTY_PATH | fs::AtFlags::STATX_DONT_SYNC;
-        let status = match &self.0 {
-            Some(directory) => fs::statx(directory, "", flags, wanted),
-            None => fs::statx(CWD, "/", flags, wanted),
-        };
-        status
-            .ok()
-            .map(|status| (status.stx_mnt_id, status.stx_ino))
+        match &self.0 {
+            Some(directory) => identity(directory, ""),
+            None => identity(CWD, "/"),
+        }
+    }
+
+    /// Whether the two are one handle.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
+    }
+
+    /// This costs less than [`Self::of_process`].
+    pub(crate) fn is_of_process(&self, pid: u32) -> bool {
+        identity(CWD, &format!("/proc/{pid}/root")).is_some_and(|it| Some(it) == self.identity())
     }
 
     pub(crate) fn is_shared(&self) -> bool {
@@ -72,6 +77,13 @@ impl Root {
             None => fs::openat2(CWD, path, flags, Mode::empty(), resolve)?,
         })
     }
+}
+
+fn identity(directory: impl AsFd, path: &str) -> Option<(u64, u64)> {
+    let wanted = fs::StatxFlags::INO | fs::StatxFlags::MNT_ID;
+    let flags = fs::AtFlags::EMPTY_PATH | fs::AtFlags::STATX_DONT_SYNC;
+    let status = fs::statx(directory, path, flags, wanted).ok()?;
+    Some((status.stx_mnt_id, status.stx_ino))
 }
 
 /// Opens a regular file for reading, following every link, those in /proc too.

@@ -38,6 +38,14 @@ pub(crate) struct Place {
     pub address: u64,
 }
 
+/// What the kernel has reported lately.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct News {
+    pub reports: usize,
+    /// It was worth hearing promptly: an interpreter, replaced code, or a new file or container.
+    pub is_novel: bool,
+}
+
 /// A handle on the address spaces of all processes, shared by whoever records addresses and
 /// whoever names them. It costs nothing until it is used. Without [`Self::watch`] it knows only
 /// what /proc shows when it is asked.
@@ -124,6 +132,11 @@ impl Processes {
         std::mem::take(&mut tracker.remapped)
     }
 
+    /// That since the last call.
+    pub fn take_news(&self) -> News {
+        self.tracker().take_news()
+    }
+
     /// Takes in a change from the caller's own perf events, in place of [`Self::watch`].
     pub fn apply(&self, report: Report) {
         self.tracker().apply_and_collect([report]);
@@ -144,9 +157,12 @@ impl Processes {
         self.tracker().loaded.get_or_insert_default();
     }
 
-    /// Those listed since the last call.
+    /// Those listed since the last call that are still running.
     pub fn take_loaded(&self) -> Vec<SpaceId> {
-        (self.tracker().loaded.as_mut().map(std::mem::take)).unwrap_or_default()
+        let mut tracker = self.tracker();
+        let mut loaded = (tracker.loaded.as_mut().map(std::mem::take)).unwrap_or_default();
+        loaded.retain(|&space| tracker.is_running(space));
+        loaded
     }
 
     /// Whether the process lives, and the space is still its own.
@@ -164,11 +180,16 @@ impl Processes {
         self.tracker().follow(pid);
     }
 
-    /// The space that a process had at a time on the monotonic clock. It is kept for good.
+    /// The space that a process had at a time on the monotonic clock. It is kept until it is released.
     pub fn space_at(&self, pid: u32, nanoseconds: u64) -> SpaceId {
         let mut tracker = self.tracker();
         tracker.catch_up();
         tracker.retain(pid, nanoseconds)
+    }
+
+    /// Releases the spaces that have long ended, apart from those `in_use` and those that tokens name.
+    pub fn release_all_but(&self, in_use: &HashSet<SpaceId>) {
+        self.tracker().release_all_but(in_use);
     }
 
     pub fn space_now(&self, pid: u32) -> SpaceId {

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
@@ -14,6 +15,8 @@ use crate::module::Module;
 
 /// Each takes a descriptor. Past this, only living processes in further containers are named.
 const MOST_ROOTS: usize = 256;
+/// How long a file that we hold is taken to be unchanged, if its build id is.
+const TRUSTED_FOR: Duration = Duration::from_secs(1);
 
 /// Where a process stands, in its own eyes.
 #[derive(Debug, Default)]
@@ -25,11 +28,16 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// And not inherited from its parent.
+    pub fn is_of(&self, pid: u32) -> bool {
+        self.pids.0 == pid
+    }
+
     /// The list of its compiled code that a runtime writes for perf. /tmp is open to all, so the
     /// file must be the process's own.
     pub fn open_perf_map(&self, pid: u32) -> Option<File> {
         // An origin that was inherited knows the parent's inner pid, and not this one's.
-        let inner = if self.pids.0 == pid { self.pids.1 } else { pid };
+        let inner = if self.is_of(pid) { self.pids.1 } else { pid };
         let file = self
             .root
             .open_direct(Path::new(&format!("/tmp/perf-{inner}.map")))
@@ -43,14 +51,23 @@ impl Origin {
 /// Device, inode, size and time of the last write.
 type Version = (u64, u64, u64, i64, i64);
 
+/// When a file was last opened for a process, and in which root it was sought.
+struct Opened {
+    module: Weak<Module>,
+    root: Root,
+    at: Instant,
+}
+
 /// Shares one handle among all the processes that have a root or a file in common.
 #[derive(Default)]
 pub struct Files {
     roots: HashMap<(u64, u64), Root>,
     modules: HashMap<Version, Weak<Module>>,
     /// The last module seen under each name, for a file that is gone by the time we look.
-    by_name: HashMap<(PathBuf, u64), Weak<Module>>,
+    by_name: HashMap<(PathBuf, u64), Opened>,
     vdso: Option<Arc<Module>>,
+    /// A root or a file has been met for the first time, since somebody cleared this.
+    pub has_novelty: bool,
 }
 
 impl Files {
@@ -62,6 +79,7 @@ impl Files {
             if self.roots.len() >= MOST_ROOTS && !self.roots.contains_key(&identity) {
                 return None;
             }
+            self.has_novelty |= !self.roots.contains_key(&identity);
             root = self.roots.entry(identity).or_insert(root).clone();
         }
         let status = fs::read(format!("/proc/{pid}/status")).ok()?;
@@ -115,6 +133,15 @@ impl Files {
         mapping: &Mapping,
         mapped: &MappedFile,
     ) -> Option<Arc<Module>> {
+        // No other file can get the inode's number while we hold it, but it can be overwritten.
+        let name = (mapped.path.clone(), mapped.inode);
+        let last = self.by_name.get(&name);
+        let held = last.and_then(|last| last.module.upgrade());
+        if last.is_some_and(|last| last.root.is(&root) && last.at.elapsed() < TRUSTED_FOR)
+            && (held.iter()).any(|module| module.build_id.is_some() && !module.is_replaced())
+        {
+            return held;
+        }
         // A path may have come to name another file. Devices are not compared: stat reports other
         // numbers than mappings do on btrfs and overlayfs.
         let is_mapped = |file: &File| {
@@ -145,9 +172,9 @@ impl Files {
             .or_else(|| by_path(&Root::default()))
             // If we are in a container, these are the host's files.
             .or_else(|| by_path(&Root::of_process(1).ok()?));
-        let name = (mapped.path.clone(), mapped.inode);
-        let Some((file, root)) = found else {
-            return self.by_name.get(&name)?.upgrade();
+        let Some((file, found_in)) = found else {
+            self.has_novelty |= held.is_none();
+            return held;
         };
         let status = file.metadata().ok()?;
         let version = (
@@ -159,20 +186,25 @@ impl Files {
         );
         let module = match self.modules.get(&version).and_then(Weak::upgrade) {
             Some(module) => module,
-            None => Arc::new(Module::new(
-                Elf::from_file(&file).ok()?,
-                root,
-                mapped.path.clone(),
-            )),
+            None => {
+                let elf = Elf::from_file(&file).ok()?;
+                self.has_novelty = true;
+                Arc::new(Module::new(elf, found_in, mapped.path.clone()))
+            }
         };
         self.modules.insert(version, Arc::downgrade(&module));
-        self.by_name.insert(name, Arc::downgrade(&module));
+        let opened = Opened {
+            module: Arc::downgrade(&module),
+            root,
+            at: Instant::now(),
+        };
+        self.by_name.insert(name, opened);
         Some(module)
     }
 
     pub fn forget_unused(&mut self) {
         self.modules.retain(|_, module| module.strong_count() > 0);
-        self.by_name.retain(|_, module| module.strong_count() > 0);
+        (self.by_name).retain(|_, opened| opened.module.strong_count() > 0);
         self.roots.retain(|_, root| root.is_shared());
     }
 }

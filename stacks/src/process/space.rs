@@ -29,6 +29,12 @@ pub struct MappedFile {
     pub module: OnceLock<Option<Arc<Module>>>,
 }
 
+impl MappedFile {
+    pub fn base_name(&self) -> &str {
+        self.name.rsplit('/').next().unwrap_or_default()
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Mapping {
     pub start: u64,
@@ -86,7 +92,7 @@ pub struct Space {
     pub parent: Option<SpaceId>,
     /// The process is one that the user asked about, so it is worth preparing for.
     pub followed: bool,
-    /// Something refers to it, so it is never forgotten.
+    /// Something refers to it, so it is not forgotten when it ends.
     pub retained: bool,
     /// It ended because code was replaced.
     pub remapped: bool,
@@ -100,6 +106,10 @@ pub struct Space {
 }
 
 impl Space {
+    pub fn has_generated_code(&self) -> bool {
+        self.mappings.iter().any(|mapping| mapping.file.is_none())
+    }
+
     pub fn find(&self, address: u64) -> Option<&Mapping> {
         let index = self
             .mappings

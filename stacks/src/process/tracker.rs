@@ -8,15 +8,15 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use super::origin::Files;
+use super::origin::{Files, Origin};
 use super::sideband::{Change, Report, Sideband};
 use super::space::{Mapping, Space, SpaceId};
-use super::{Code, Place};
+use super::{Code, News, Place};
 use crate::maps;
 use crate::module::Module;
-use crate::runtime::{Host, Signature};
+use crate::runtime::{Host, Signature, suggests_interpreter};
 
 /// Nanoseconds for which a space that has ended is kept, for samples that are still on their way.
 const GRACE: u64 = 5_000_000_000;
@@ -39,6 +39,9 @@ pub struct Tracker {
     pub remapped: Vec<u32>,
     /// Followed spaces that have begun or have mapped a file, if anybody wants to know.
     pub loaded: Option<Vec<SpaceId>>,
+    news: News,
+    /// Followed spaces that have mapped their program or generated code, in the reports at hand.
+    unsettled: Vec<SpaceId>,
     histories: HashMap<u32, History>,
     spaces: HashMap<SpaceId, Space>,
     files: Files,
@@ -70,12 +73,30 @@ impl Tracker {
         let mut now = 0;
         for report in reports {
             now = report.time;
+            self.news.reports += 1;
             self.apply(report);
+        }
+        for id in std::mem::take(&mut self.unsettled) {
+            self.settle(id);
         }
         if now > self.collected_at + GRACE {
             self.collected_at = now;
             self.forget_before(now.saturating_sub(GRACE));
         }
+    }
+
+    pub fn take_news(&mut self) -> News {
+        self.news.is_novel |= std::mem::take(&mut self.files.has_novelty);
+        std::mem::take(&mut self.news)
+    }
+
+    /// Gets hold of what may soon be gone: the process's root, and its program, which is the file
+    /// most likely to be deleted. This waits for the last report, which may be of its exit.
+    fn settle(&mut self, id: SpaceId) {
+        self.locate(id);
+        let start = self.space(id).mappings.first().map(|mapping| mapping.start);
+        let program = start.and_then(|start| self.code(id, start)?.place);
+        self.news.is_novel |= program.is_some_and(|place| place.module.interpreter().is_some());
     }
 
     fn apply(&mut self, Report { time, pid, change }: Report) {
@@ -103,7 +124,7 @@ impl Tracker {
                     followed, parent, ..
                 } = self.spaces[&old];
                 let origin = self.spaces[&old].origin.clone();
-                let id = self.begin(
+                self.begin(
                     pid,
                     time,
                     Space {
@@ -114,9 +135,6 @@ impl Tracker {
                         ..Space::default()
                     },
                 );
-                if followed {
-                    self.locate(id);
-                }
             }
             Change::Mapped(entry) => self.map(pid, time, entry.into()),
             Change::Exited => {
@@ -136,6 +154,7 @@ impl Tracker {
         if self.spaces[&id].conflicts_with(&mapping) {
             if self.spaces[&id].retained {
                 self.remapped.push(pid);
+                self.news.is_novel = true;
             }
             if self.is_worth_keeping(id, time) {
                 let successor = self.successor(id);
@@ -144,14 +163,21 @@ impl Tracker {
                 self.note_loaded(id);
             }
         }
-        if mapping.file.is_some() {
+        if let Some(file) = &mapping.file {
             self.note_loaded(id);
+            self.news.is_novel |=
+                self.spaces[&id].followed && suggests_interpreter(file.base_name());
         }
         let (space, start) = (self.space(id), mapping.start);
-        // The program itself comes first, and is the file most likely to be deleted soon.
-        let urgent = space.opens_files || (space.followed && space.mappings.is_empty());
+        // The program itself comes first.
+        let is_first =
+            space.mappings.is_empty() || mapping.file.is_none() && !space.has_generated_code();
+        let (unsettles, opens_files) = (space.followed && is_first, space.opens_files);
         space.insert(mapping);
-        if urgent {
+        if unsettles {
+            self.unsettled.push(id);
+        }
+        if opens_files {
             self.code(id, start);
         }
     }
@@ -260,6 +286,17 @@ impl Tracker {
         self.files.forget_unused();
     }
 
+    /// Drops the spaces that have long ended, and were kept only for stacks that are not `in_use`.
+    pub fn release_all_but(&mut self, in_use: &HashSet<SpaceId>) {
+        let mut spaces = std::mem::take(&mut self.spaces);
+        spaces.retain(|id, space| space.opens_files || in_use.contains(id) || self.is_recent(*id));
+        self.spaces = spaces;
+    }
+
+    pub fn knows(&self, id: SpaceId) -> bool {
+        self.spaces.contains_key(&id)
+    }
+
     /// Reads a process that is already running, so that it can be named even if it exits.
     pub fn follow(&mut self, pid: u32) {
         let id = self.current(pid);
@@ -271,7 +308,7 @@ impl Tracker {
         }
     }
 
-    /// The space that the process had at `time`, which is kept from now on.
+    /// The space that the process had at `time`, which is kept until it is released.
     pub fn retain(&mut self, pid: u32, time: u64) -> SpaceId {
         let id = self.at(pid, time);
         self.complete(id);
@@ -296,19 +333,43 @@ impl Tracker {
 
     /// Finds the process's root, or failing that its parent's.
     fn locate(&mut self, id: SpaceId) {
-        let living = |tracker: &mut Self, id: SpaceId| {
-            tracker
-                .is_current(id)
-                .then(|| tracker.files.origin(id.pid()))?
+        let Some(space) = self.spaces.get(&id) else {
+            return;
         };
-        let origin = living(self, id).or_else(|| {
-            let space = self.space(id);
-            let parent = space.parent.filter(|_| space.origin.is_none())?;
-            living(self, parent)
-        });
-        if let Some(origin) = origin {
-            self.space(id).origin = Some(Arc::new(origin));
+        // Only a perf map needs more than the root, and a child most often keeps its parent's.
+        let suffices = |origin: &Arc<Origin>| {
+            !space.has_generated_code() && origin.root.is_of_process(id.pid())
+        };
+        let parent = space.parent;
+        if self.is_running(id) && space.origin.as_ref().is_some_and(suffices)
+            || self.read_origin(id)
+            || self.has_own_origin(id)
+        {
+            return;
         }
+        let Some(parent) = parent.filter(|&parent| self.knows(parent)) else {
+            return;
+        };
+        if self.spaces[&parent].origin.is_none() {
+            self.read_origin(parent);
+        }
+        if let Some(origin) = self.spaces[&parent].origin.clone() {
+            self.space(id).origin = Some(origin);
+        }
+    }
+
+    fn has_own_origin(&self, id: SpaceId) -> bool {
+        let origin = self.spaces.get(&id).and_then(|space| space.origin.as_ref());
+        origin.is_some_and(|origin| origin.is_of(id.pid()))
+    }
+
+    fn read_origin(&mut self, id: SpaceId) -> bool {
+        let origin = self.is_running(id).then(|| self.files.origin(id.pid()));
+        let Some(Some(origin)) = origin else {
+            return false;
+        };
+        self.space(id).origin = Some(Arc::new(origin));
+        true
     }
 
     fn complete(&mut self, id: SpaceId) {
@@ -387,8 +448,7 @@ impl Tracker {
         mappings.sort_by_key(|(_, mapping)| std::cmp::Reverse(mapping.end - mapping.start));
         mappings.into_iter().find_map(|(index, mapping)| {
             let file = mapping.file.as_ref()?;
-            let name = file.name.rsplit('/').next()?;
-            if index > 0 && file.module.get().is_none() && !is_promising(name) {
+            if index > 0 && file.module.get().is_none() && !is_promising(file.base_name()) {
                 return None;
             }
             let place = describe(&mut self.files, id, space, mapping, mapping.start).place?;
@@ -412,9 +472,14 @@ impl Tracker {
 
     pub fn perf_map(&mut self, id: SpaceId) -> Option<Arc<File>> {
         let space = self.spaces.get_mut(&id)?;
-        if space.perf_map.is_none() && is_due(&mut space.perf_map_sought_at) {
-            space.perf_map = space.origin.as_ref()?.open_perf_map(id.pid()).map(Arc::new);
+        if space.perf_map.is_some() || !is_due(&mut space.perf_map_sought_at) {
+            return space.perf_map.clone();
         }
+        if !self.has_own_origin(id) {
+            self.read_origin(id);
+        }
+        let space = self.space(id);
+        space.perf_map = space.origin.as_ref()?.open_perf_map(id.pid()).map(Arc::new);
         space.perf_map.clone()
     }
 

@@ -21,5 +21,5 @@ pub use frames::SourceFrame;
 pub(crate) use frames::SourceFrames;
 pub use host::{Host, Signature, Target};
 pub(crate) use inspector::{Call, Findings, Inspector};
-pub(crate) use interpreter::{Build, Interpreters, Recognised};
+pub(crate) use interpreter::{Build, Interpreters, Recognised, suggests_interpreter};
 pub use interpreter::{Instance, may_interpret, program};

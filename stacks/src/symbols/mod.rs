@@ -231,7 +231,9 @@ impl Symbolizer {
         {
             self.perf_maps.clear();
         }
-        self.perf_maps.retain(|_, map| map.is_some());
+        let knows = |space: &SpaceId| self.processes.tracker().knows(*space);
+        (self.perf_maps).retain(|space, map| map.is_some() && knows(space));
+        self.modules.retain(|_, names| names.is_in_use());
         let mut total: usize = self.modules.values().map(ModuleNames::memory).sum();
         while total > MEMORY_BUDGET
             && let Some((&id, oldest)) =

@@ -51,6 +51,11 @@ impl ModuleNames {
         }
     }
 
+    /// Whether any address space that is still known has the module.
+    pub fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.module) > 1
+    }
+
     /// A rough count of bytes.
     pub fn memory(&self) -> usize {
         const PER_ADDRESS: usize = 256;

@@ -18,8 +18,10 @@ use super::thread::{confine, cpu_halves, spawn_urgent};
 
 /// How long an event can wait in the ring while others are flowing.
 const NAP: Duration = Duration::from_millis(5);
-/// A wake-up can be lost, as when a probe in an NMI finds the ring locked.
-const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+/// A wake-up can be lost, as when a probe in an NMI finds the ring locked. That takes other events,
+/// so sleeps grow from the first of these to the second while there are none.
+const FIRST_SLEEP: Duration = Duration::from_millis(250);
+const LONGEST_SLEEP: Duration = Duration::from_secs(4);
 
 const RING: u64 = 0;
 const STOP: u64 = 1;
@@ -98,7 +100,7 @@ fn raise(flag: &OwnedFd) {
 
 impl Shared {
     fn run(&self, poller: &OwnedFd) {
-        let mut sleep = LONGEST_SLEEP;
+        let mut sleep = FIRST_SLEEP;
         loop {
             let (mut space, timeout) = ([MaybeUninit::uninit(); 2], Timespec::try_from(sleep).ok());
             if let Ok((ready, _)) = epoll::wait(poller, &mut space, timeout.as_ref())
@@ -106,12 +108,15 @@ impl Shared {
             {
                 return;
             }
-            sleep = self.round();
+            sleep = match self.round() {
+                true => NAP,
+                false => (2 * sleep).clamp(FIRST_SLEEP, LONGEST_SLEEP),
+            };
         }
     }
 
-    /// Returns how long to sleep.
-    fn round(&self) -> Duration {
+    /// Returns whether to come back after a nap.
+    fn round(&self) -> bool {
         let mut drain = self.drain.lock().unwrap_or_else(PoisonError::into_inner);
         let mut active_at = self
             .active_at
@@ -125,16 +130,12 @@ impl Shared {
             *active_at = Some(Instant::now());
         }
         // One more nap after going quiet catches a probe that had just chosen not to wake us.
-        let sleep = if active_at.is_some() {
-            NAP
-        } else {
-            LONGEST_SLEEP
-        };
+        let naps = active_at.is_some();
         *active_at = active_at.filter(|time| time.elapsed() < NAP);
         match *active_at {
             Some(_) => drain.wake_after_batch(),
             None => drain.wake_at_once(),
         }
-        sleep
+        naps
     }
 }

@@ -140,6 +140,11 @@ impl EventReader {
         Some((EventId(tag), record))
     }
 
+    /// Whether an event that has yet to be handed out may have a stack.
+    pub fn may_hold_stacks(&mut self) -> bool {
+        self.events.with_stacks.iter().any(Option::is_some) && self.fill()
+    }
+
     /// Moves on to the next batch if this one is used up. Returns whether there is a record.
     #[inline]
     fn fill(&mut self) -> bool {

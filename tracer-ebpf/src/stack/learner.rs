@@ -1,14 +1,14 @@
 //! Turns the samples in the ring into the stacks that ids stand for, and into patterns.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use foldhash::HashMap;
 use sonde_stacks::unwind::{Registers, Source, Witness};
 use sonde_stacks::{End, Location, Processes, Trace, Unwinder};
 
 use super::arch;
-use super::layout::{self, KERNEL_FRAMES, Unseen, head, kind, run};
+use super::known::KnownStacks;
+use super::layout::{KERNEL_FRAMES, Unseen, head, kind, run};
 use super::patterns::{Check, Pattern, Patterns};
 use super::walk_layout;
 use super::walks::{Ended, Walks};
@@ -25,24 +25,14 @@ struct Copy {
     stretches: Vec<(u64, Range<usize>)>,
 }
 
-struct Known {
-    /// The other half of the digest.
-    check: u64,
-    stack: Arc<[u8]>,
-    is_whole: bool,
-}
-
 pub struct Learner {
     processes: Processes,
     unwinder: Unwinder,
     patterns: Patterns,
     walks: Walks,
-    measures: bool,
+    pub known: KnownStacks,
     /// By scratch slot.
     copies: HashMap<u64, Copy>,
-    by_id: HashMap<u64, Known>,
-    /// The id that a pattern gives each stack: the first that it had.
-    by_stack: HashMap<Arc<[u8]>, u64>,
 }
 
 impl Learner {
@@ -52,15 +42,22 @@ impl Learner {
             processes,
             patterns,
             walks,
-            measures,
+            known: KnownStacks::new(measures),
             copies: HashMap::default(),
-            by_id: HashMap::default(),
-            by_stack: HashMap::default(),
         }
     }
 
-    pub fn stack(&self, id: u64) -> Option<&[u8]> {
-        self.by_id.get(&id).map(|known| &*known.stack)
+    /// Forgets the stacks that have not been expanded lately, unless the kernel can still give their
+    /// ids without sending them, and the spaces that only those stacks were in.
+    pub fn sweep(&mut self) {
+        for id in self.patterns.ids().chain(self.walks.walkers.ids()) {
+            if (self.known.space(id)).is_none_or(|space| self.processes.is_recent(space)) {
+                self.known.stack(id);
+            }
+        }
+        self.patterns.forget_sent();
+        self.walks.walkers.forget_sent();
+        self.processes.release_all_but(&self.known.sweep());
     }
 
     pub fn follow_processes(&mut self) {
@@ -138,9 +135,9 @@ impl Learner {
             self.patterns.mark_perishable(space.pid());
         }
         self.walks.examine(space);
-        let known = self.by_stack.len();
-        let id = self.define(sample.digest(), &unwound.trace);
-        if sample.word(head::SHAPE) & head::TIMED != 0 && self.by_stack.len() > known {
+        let distinct = self.known.distinct();
+        let id = self.known.define(sample.digest(), &unwound.trace);
+        if sample.word(head::SHAPE) & head::TIMED != 0 && self.known.distinct() > distinct {
             // It may well never come again.
             return;
         }
@@ -158,12 +155,12 @@ impl Learner {
     }
 
     fn take_mixed(&mut self, ended: &Ended) {
-        let Some(native) = self.stack(ended.native) else {
+        let Some(native) = self.known.stack(ended.native) else {
             return;
         };
         let mut trace = Trace::decode(native, true);
         self.walks.mix(ended, &mut trace);
-        let lasting = self.define([ended.digest; 2], &trace);
+        let lasting = self.known.define([ended.digest; 2], &trace);
         self.walks.walkers.identify(ended.digest, lasting);
     }
 
@@ -172,7 +169,7 @@ impl Learner {
         let is_cut =
             addresses.len() == KERNEL_FRAMES as usize && sample.limit() != Some(addresses.len());
         let locations = addresses.iter().copied().map(Location::at).collect();
-        let id = self.define(
+        let id = self.known.define(
             sample.digest(),
             &Trace {
                 space: None,
@@ -210,60 +207,6 @@ impl Learner {
                     }
                 });
         }
-    }
-
-    /// Records what a digest's id stands for, and gives the id for its pattern.
-    fn define(&mut self, [id, check]: [u64; 2], trace: &Trace) -> u64 {
-        let is_whole = trace.end == End::Whole;
-        // Two stacks with one id are all but impossible, and must not pass for one.
-        let collides = self
-            .by_id
-            .get(&id)
-            .is_some_and(|known| known.check != check);
-        let encoded = if collides {
-            Trace::lost(trace.space.is_some()).encode()
-        } else {
-            trace.encode()
-        };
-        let (stack, lasting) = match self.by_stack.get_key_value(&*encoded) {
-            Some((stack, &lasting)) => (stack.clone(), lasting),
-            None => {
-                let frames = trace.locations.len() as u64;
-                let lasting = if self.measures {
-                    id & !layout::FRAMES_MASK | frames
-                } else {
-                    id
-                };
-                // A stack that was cut for want of room may come again whole, under the same id.
-                let lasting = if is_whole {
-                    lasting
-                } else {
-                    lasting ^ layout::LOST
-                };
-                let stack = Arc::<[u8]>::from(encoded);
-                self.by_stack.insert(stack.clone(), lasting);
-                self.by_id.insert(
-                    lasting,
-                    Known {
-                        check,
-                        stack: stack.clone(),
-                        is_whole,
-                    },
-                );
-                (stack, lasting)
-            }
-        };
-        if collides || self.by_id.get(&id).is_none_or(|known| !known.is_whole) {
-            self.by_id.insert(
-                id,
-                Known {
-                    check,
-                    stack,
-                    is_whole,
-                },
-            );
-        }
-        lasting
     }
 }
 

@@ -19,8 +19,10 @@
 #[path = "x86_64.rs"]
 mod arch;
 mod capture;
+mod known;
 mod layout;
 mod learner;
+mod pace;
 mod patterns;
 mod reader;
 mod shared;
@@ -28,12 +30,14 @@ mod walk_layout;
 mod walkers;
 mod walks;
 
+use std::time::Duration;
+
 use foldhash::HashSet;
 use libbpf_rs::libbpf_sys as sys;
 
 use sonde_dsl::ir::{self, Cause, Data, Input, Op, Program, Shape};
 
-use sonde_dsl::probe::ProbeKind;
+use sonde_dsl::probe::{ProbeKind, Rate, Target};
 use sonde_stacks::Processes;
 
 use crate::Options;
@@ -64,6 +68,8 @@ struct Plan {
     measures: bool,
     /// Some samples do not wake the reader.
     has_timers: bool,
+    /// The least time between two events on a CPU that hold user addresses. Zero unless all are a timer's.
+    user_period: Duration,
 }
 
 impl Stacks {
@@ -71,12 +77,16 @@ impl Stacks {
         // Whether the stack is a user's, and whether a timer takes it.
         let mut taken = HashSet::default();
         let (mut spaces, mut measures) = (false, false);
+        let mut user_period = Duration::MAX;
         for probe in &program.probes {
             let body = &probe.body;
             ir::walk(&body.code, &mut |inst| match inst.op {
                 Op::Stack { dst } => {
                     let user = matches!(body.bufs[dst.index()], Shape::Stack { user: true, .. });
                     taken.insert((user, is_timed(probe)));
+                    if user {
+                        user_period = user_period.min(period(probe));
+                    }
                 }
                 Op::Input {
                     input: Input::AddressSpace,
@@ -116,6 +126,7 @@ impl Stacks {
                 watches_processes: user || spaces,
                 measures,
                 has_timers: taken.iter().any(|&(_, timed)| timed),
+                user_period: if spaces { Duration::ZERO } else { user_period },
             }
         });
         let targets = options.targets.clone();
@@ -153,6 +164,15 @@ impl Stacks {
     pub fn address_space(&self, cx: &mut Emitter<'_>) -> Operand {
         capture::announced_space(cx, self.planned()).into()
     }
+}
+
+fn period(probe: &ir::Probe) -> Duration {
+    let periods = probe.points.iter().map(|point| match point.target {
+        Target::Timer(Rate::Hertz(rate)) if is_timed(probe) => 1_000_000_000 / rate.max(1),
+        Target::Timer(Rate::Nanoseconds(period)) if is_timed(probe) => period,
+        _ => 0,
+    });
+    Duration::from_nanos(periods.min().unwrap_or(0))
 }
 
 fn is_timed(probe: &ir::Probe) -> bool {

@@ -168,6 +168,16 @@ impl Patterns {
             .store(1, Relaxed);
     }
 
+    /// Those that the kernel can give without sending a copy.
+    pub fn ids(&self) -> impl Iterator<Item = u64> {
+        self.nodes.values().map(|node| node.example.id)
+    }
+
+    /// Has the kernel send each stack that has no pattern once more.
+    pub fn forget_sent(&self) {
+        self.words.clear(Cache::SENT..Cache::EDGES);
+    }
+
     /// `narrow` may drop the checks of `pattern` that an earlier one for the same stack shows to be
     /// needless.
     pub fn insert(&mut self, mut pattern: Pattern, narrow: impl FnOnce(&mut Pattern, &Pattern)) {
@@ -252,9 +262,7 @@ impl Patterns {
     /// A program that is part way through a lookup sees the epoch change, and drops its result.
     fn clear(&mut self) {
         self.words.at(Cache::EPOCH).fetch_add(1, SeqCst);
-        for index in Cache::SENT..self.cache.first_node() {
-            self.words.at(index).store(0, Relaxed);
-        }
+        self.words.clear(Cache::SENT..self.cache.first_node());
         self.words.at(Cache::EPOCH).fetch_add(1, SeqCst);
         self.edges.clear();
         self.nodes.clear();

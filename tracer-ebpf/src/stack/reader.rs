@@ -12,6 +12,7 @@ use sonde_stacks::runtime::may_interpret;
 use sonde_stacks::{Processes, Trace};
 
 use super::learner::Learner;
+use super::pace::{Pace, SHORTEST_PAUSE};
 use super::patterns::Patterns;
 use super::shared::SharedWords;
 use super::walkers::Walkers;
@@ -21,11 +22,7 @@ use super::{Plan, Stacks, layout};
 use crate::events::{Ring, StackSource, spawn_urgent, split_record};
 use crate::load::Loaded;
 
-/// After reports of processes wake the thread, further ones wait this long, so that a build's
-/// thousands of mappings a second do not each cost a context switch.
-const REPORT_PAUSE: Duration = Duration::from_millis(1);
-
-/// The longest that a timer's sample waits. A process's exit ends the wait too.
+/// The longest that a timer's sample waits. Reports of processes, such as an exit, end the wait too.
 const BATCH_TIME: Duration = Duration::from_millis(100);
 
 struct Inbox {
@@ -86,6 +83,11 @@ impl Running {
             reports,
             unread,
             longest_sleep: plan.has_timers.then_some(BATCH_TIME),
+            // So at most two samples of a new interpreter come before it is known.
+            pace: Pace::new(
+                plan.user_period.saturating_mul(2).min(BATCH_TIME),
+                Instant::now(),
+            ),
             processes: processes.clone(),
         };
         let walkers = Walkers::new(processes.clone(), words.clone(), plan.cache);
@@ -125,16 +127,31 @@ impl Drop for Running {
     }
 }
 
+impl StackReader {
+    pub fn is_worth_sweeping(&self) -> bool {
+        (self.0.iter()).any(|running| lock(&running.inbox).learner.known.is_worth_sweeping())
+    }
+
+    /// Call this just after every id in the script's maps has been expanded.
+    pub fn sweep(&self) {
+        if let Some(running) = &self.0 {
+            let mut inbox = lock(&running.inbox);
+            inbox.flush();
+            inbox.learner.sweep();
+        }
+    }
+}
+
 impl StackSource for StackReader {
     fn expand(&mut self, id: u64, user: bool, out: &mut Vec<u8>) {
         let Some(running) = self.0.as_ref().filter(|_| id != 0) else {
             return;
         };
         let mut inbox = lock(&running.inbox);
-        if id != layout::LOST && inbox.learner.stack(id).is_none() {
+        if id != layout::LOST && inbox.learner.known.stack(id).is_none() {
             inbox.flush();
         }
-        match inbox.learner.stack(id) {
+        match inbox.learner.known.stack(id) {
             Some(stack) => out.extend(stack),
             None => out.extend(Trace::lost(user).encode()),
         }
@@ -177,6 +194,7 @@ struct Waiter {
     /// exits just after an event cannot be read then.
     unread: Vec<u32>,
     longest_sleep: Option<Duration>,
+    pace: Pace,
     processes: Processes,
 }
 
@@ -188,25 +206,25 @@ impl Waiter {
         let mut waits: Vec<_> = all
             .map(|descriptor| PollFd::new(descriptor, PollFlags::IN))
             .collect();
-        let mut paused = false;
+        let mut paused_until = Instant::now();
         while waits[STOP].revents().is_empty() {
-            let busy = !self.unread.is_empty();
+            let pause = paused_until.checked_duration_since(Instant::now());
             // The thread outranks the traced programs, so even with work to do it leaves them room.
-            let timeout = if busy {
-                Some(REPORT_PAUSE / 10)
-            } else {
-                paused.then_some(REPORT_PAUSE).or(self.longest_sleep)
+            let timeout = match self.unread.is_empty() {
+                true => pause.or(self.longest_sleep),
+                false => Some(SHORTEST_PAUSE / 10),
             };
             let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-            let watched = if paused { FIRST_REPORT } else { waits.len() };
+            let watched = pause.map_or(waits.len(), |_| FIRST_REPORT);
             let _ = poll(&mut waits[..watched], timeout.as_ref());
-            paused = waits[FIRST_REPORT..watched]
-                .iter()
-                .any(|wait| !wait.revents().is_empty());
             if let Some(pid) = self.unread.pop() {
                 self.processes.follow(pid);
             }
             lock(inbox).drain();
+            let (news, now) = (self.processes.take_news(), Instant::now());
+            if news.reports > 0 {
+                paused_until = now + self.pace.pause(news, now);
+            }
         }
     }
 }

@@ -27,4 +27,11 @@ impl SharedWords {
         };
         &words[index as usize]
     }
+
+    pub fn clear(&self, indices: std::ops::Range<u32>) {
+        indices.for_each(|index| {
+            self.at(index)
+                .store(0, std::sync::atomic::Ordering::Relaxed)
+        });
+    }
 }

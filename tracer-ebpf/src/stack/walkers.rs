@@ -135,6 +135,24 @@ impl Walkers {
         self.write_pair(*index, key, lasting);
     }
 
+    /// The lasting ids that the kernel has been given.
+    pub fn ids(&self) -> impl Iterator<Item = u64> {
+        let pairs = if self.programs.is_empty() {
+            0
+        } else {
+            table::PAIRS
+        };
+        let value = |pair| self.words.at(self.first + table::IDS + 2 * pair + 1);
+        (0..pairs).map(move |pair| value(pair).load(Relaxed))
+    }
+
+    /// Has the kernel send each mixed stack that has no lasting id once more.
+    pub fn forget_sent(&self) {
+        if !self.programs.is_empty() {
+            (self.words).clear(self.first + table::SENT..self.first + table::MEMOS);
+        }
+    }
+
     /// The index and the key of each pair where `key` may be.
     fn bucket(&self, pairs: u32, key: u64) -> [(u32, u64); table::WAYS as usize] {
         std::array::from_fn(|way| {

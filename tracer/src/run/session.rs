@@ -20,6 +20,8 @@ use super::{Buffering, Goal, Settings, Sink, Target, destination, explain, notif
 
 /// How often the engine's fault counters are read, and a busy script's output is written.
 const HOUSEKEEPING: Duration = Duration::from_millis(200);
+/// The same for a script that runs for weeks, whose idle cost is mostly that of waking.
+const SERVED_HOUSEKEEPING: Duration = Duration::from_secs(5);
 
 pub struct Session<'a> {
     pub(super) program: &'a Program,
@@ -282,7 +284,10 @@ impl<'a> Session<'a> {
             let keeps_house = next_housekeeping <= now;
             if keeps_house {
                 self.report_new_faults();
-                next_housekeeping = now + HOUSEKEEPING;
+                next_housekeeping = match self.settings.is_one_of_many {
+                    true => now + SERVED_HOUSEKEEPING,
+                    false => now + HOUSEKEEPING,
+                };
             }
             if is_idle {
                 self.sink.idle(&mut self.printer);

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use sonde_dsl::engine::{Cell, Engine, Row};
-use sonde_dsl::ir::{AfterRead, Map, MapId, MapValue, Program};
+use sonde_dsl::ir::{Action, AfterRead, Map, MapId, MapValue, Program};
 use sonde_dsl::record::Record;
 use sonde_dsl::source::Source;
 use sonde_dsl::types::Type;
@@ -22,7 +22,7 @@ use sonde_report::profile::{About, Unit};
 use sonde_report::script::{Printer, Values};
 use sonde_report::table::Entry;
 
-use super::job::{Mailbox, Question};
+use super::job::{Mailbox, Name, Question};
 use super::profiles::Recorder;
 use super::usage::Usage;
 use super::{Agent, lock, own_metrics};
@@ -56,8 +56,8 @@ pub struct Exporter<'a> {
     name: &'a str,
     agent: &'a Agent,
     mailbox: &'a Mailbox,
-    check: &'a dyn Fn(&[String]) -> Result<()>,
-    attached: Sender<Vec<String>>,
+    check: &'a dyn Fn(&[Name]) -> Result<()>,
+    attached: Sender<Vec<Name>>,
     tool: Option<ToolMaps<'a>>,
     maps: Vec<Served>,
     drained_names: Vec<String>,
@@ -71,8 +71,8 @@ impl<'a> Exporter<'a> {
         name: &'a str,
         agent: &'a Agent,
         mailbox: &'a Mailbox,
-        check: &'a dyn Fn(&[String]) -> Result<()>,
-        attached: Sender<Vec<String>>,
+        check: &'a dyn Fn(&[Name]) -> Result<()>,
+        attached: Sender<Vec<Name>>,
     ) -> Self {
         Self {
             name,
@@ -153,10 +153,10 @@ impl<'a> Exporter<'a> {
         })
     }
 
-    fn names(&self) -> Vec<String> {
+    fn names(&self) -> Vec<Name> {
         let names = self.maps.iter().map(|served| match &served.outlet {
-            Outlet::Metric(metric) => metric.name(),
-            Outlet::Profile(recorder) => format!("the profile {}", recorder.name),
+            Outlet::Metric(metric) => Name::Metric(metric.name()),
+            Outlet::Profile(recorder) => Name::Profile(recorder.name.clone()),
         });
         names.collect()
     }
@@ -246,7 +246,7 @@ impl Sink for Exporter<'_> {
                 "two maps would both be {name}"
             );
             ensure!(
-                !name.starts_with(own_metrics::PREFIX),
+                !matches!(name, Name::Metric(name) if name.starts_with(own_metrics::PREFIX)),
                 "{name} is a name that sonde keeps"
             );
         }
@@ -289,6 +289,10 @@ impl Sink for Exporter<'_> {
             self.drained_at = Instant::now();
             self.drain(false, engine, values)?;
             self.drain(true, engine, values)?;
+            // A speculation's lines are named only when they are committed.
+            if !(values.program.events.iter()).any(|event| event.action == Action::Commit) {
+                engine.forget_unused()?;
+            }
         }
         Ok(match self.mailbox.must_stop.load(SeqCst) {
             true => ControlFlow::Break(()),

@@ -1,6 +1,7 @@
 //! One script or tool, running on a thread of its own.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -110,6 +111,22 @@ impl Work {
     }
 }
 
+/// What a job serves. No two may be the same.
+#[derive(PartialEq, Eq)]
+pub enum Name {
+    Metric(String),
+    Profile(String),
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Metric(name) => f.write_str(name),
+            Self::Profile(name) => write!(f, "the profile {name}"),
+        }
+    }
+}
+
 pub enum Question {
     Metrics(Sender<Vec<Family>>),
     /// Put the stacks so far in the store of profiles, and then say so.
@@ -129,8 +146,7 @@ pub struct Mailbox {
 
 pub struct Job {
     pub work: Work,
-    /// Of its metrics and profiles.
-    pub names: Vec<String>,
+    pub names: Vec<Name>,
     mailbox: Arc<Mailbox>,
     thread: Mutex<Option<JoinHandle<u8>>>,
 }
@@ -140,7 +156,7 @@ impl Job {
     pub fn start(
         work: Work,
         agent: Arc<Agent>,
-        check: impl Fn(&[String]) -> Result<()> + Send + 'static,
+        check: impl Fn(&[Name]) -> Result<()> + Send + 'static,
     ) -> Result<Arc<Self>> {
         let mailbox = Arc::new(Mailbox {
             bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,

@@ -13,7 +13,7 @@ use sonde_report::metrics::{self, Family};
 use sonde_report::profile::Format;
 use tokio::sync::Semaphore;
 
-use super::job::Question;
+use super::job::{Name, Question};
 use super::profiles::KEPT_FOR;
 use super::{Agent, own_metrics};
 use crate::report::now;
@@ -73,7 +73,10 @@ impl Agent {
     fn profile_names(&self) -> Vec<String> {
         let jobs = self.jobs();
         let names = jobs.iter().flat_map(|job| &job.names);
-        Vec::from_iter(names.filter_map(|name| Some(name.strip_prefix("the profile ")?.into())))
+        Vec::from_iter(names.filter_map(|name| match name {
+            Name::Profile(name) => Some(name.clone()),
+            Name::Metric(_) => None,
+        }))
     }
 }
 

@@ -113,7 +113,7 @@ impl Build {
 }
 
 /// Whether a file's name suggests that it holds an interpreter.
-pub(super) fn suggests_interpreter(file_name: &str) -> bool {
+pub(crate) fn suggests_interpreter(file_name: &str) -> bool {
     (KINDS.iter()).any(|kind| file_name.contains(kind.signature.library))
 }
 

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use sonde_dsl::engine::{EngineError, Result, Row};
-use sonde_dsl::ir::{AfterRead, Map, MapId, ProbeId};
+use sonde_dsl::ir::{AfterRead, Map, MapId, MapValue, ProbeId};
 use sonde_dsl::record::{Record, push_bytes};
 
 use self::hash::in_batches;
@@ -21,7 +21,7 @@ use super::scalar::Scalar;
 use super::table::{Roster, Table};
 use super::{Layout, Maps, Planned};
 use crate::codegen::Buffer;
-use crate::events::{Listener, StackSource, usable_cpus};
+use crate::events::{Listener, StackSource, has_stacks, usable_cpus};
 use crate::load::Loaded;
 
 /// How many keys a loop in `begin` can insert on one CPU, where nothing can add tables meanwhile.
@@ -166,6 +166,14 @@ impl MapReader {
             }
         };
         Ok(totals.into_rows(&map.key_shapes(), &map.storage(), cell, stacks))
+    }
+
+    pub fn with_stacks(&self) -> impl Iterator<Item = MapId> {
+        let numbered = (0..).map(MapId).zip(self.maps.iter());
+        numbered.filter_map(|(id, Planned { map, .. })| {
+            let in_value = matches!(&map.value, MapValue::Plain(ty) if has_stacks(&ty.shapes()));
+            (in_value || has_stacks(&map.key_shapes())).then_some(id)
+        })
     }
 
     /// `value` is a record of strings.
