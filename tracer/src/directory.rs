@@ -55,7 +55,8 @@ impl<S: Symbols> Names for Directory<S> {
     fn cgroup_paths(&mut self, id: u64, filter: &[u8]) -> &[u8] {
         self.paths.clear();
         for hierarchy in self.hierarchies.get_or_insert_with(hierarchies) {
-            if !matches(filter, &hierarchy.name) {
+            let [filter, name] = [filter, &hierarchy.name].map(String::from_utf8_lossy);
+            if !sonde_host::wildcard::matches(&filter, &name) {
                 continue;
             }
             hierarchy.look_for(id);
@@ -76,24 +77,6 @@ fn account(line: &[u8]) -> Option<(u64, Vec<u8>)> {
     let mut fields = line.split(|&byte| byte == b':');
     let (name, uid) = (fields.next()?, fields.nth(1)?);
     Some((str::from_utf8(uid).ok()?.parse().ok()?, name.into()))
-}
-
-/// Whether `name` fits a pattern in which `*` stands for any text.
-fn matches(pattern: &[u8], name: &[u8]) -> bool {
-    let mut parts = pattern.split(|&byte| byte == b'*');
-    let Some(mut rest) = name.strip_prefix(parts.next().unwrap_or_default()) else {
-        return false;
-    };
-    let Some(last) = parts.next_back() else {
-        return rest.is_empty();
-    };
-    for part in parts.filter(|part| !part.is_empty()) {
-        match rest.windows(part.len()).position(|window| window == part) {
-            Some(at) => rest = &rest[at + part.len()..],
-            None => return false,
-        }
-    }
-    rest.ends_with(last)
 }
 
 /// The id and the path of each cgroup in the unified hierarchy.
@@ -158,21 +141,6 @@ impl Hierarchy {
             pending.extend(children.map(|entry| (entry.ino(), path.join(entry.file_name()))));
             self.paths
                 .insert(inode, Some([b"/", path.as_os_str().as_bytes()].concat()));
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::matches;
-
-    #[test]
-    fn wildcards_match_any_text() {
-        for pattern in ["*", "unified", "uni*", "*fied", "u*f*d", "**"] {
-            assert!(matches(pattern.as_bytes(), b"unified"), "{pattern}");
-        }
-        for pattern in ["", "uni", "*x*", "unified*d", "u*z*d"] {
-            assert!(!matches(pattern.as_bytes(), b"unified"), "{pattern}");
         }
     }
 }

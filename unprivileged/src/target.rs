@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use foldhash::{HashMap, HashSet};
-use sonde_stacks::process::running;
+use sonde_procfs::processes;
 
 use crate::procfs::{self, Stat};
 
@@ -64,7 +64,7 @@ impl Census {
                 let with_process = |tid| Some((procfs::status_number(tid, "Tgid")?, tid));
                 return tids.into_iter().filter_map(with_process).collect();
             }
-            Selection::Own => self.among(running(), |_, pid| procfs::is_open_to_us(pid)),
+            Selection::Own => self.among(processes(), |_, pid| procfs::is_open_to_us(pid)),
             Selection::Cgroup(path) => {
                 self.among(members(&path), |_, pid| procfs::is_open_to_us(pid))
             }
@@ -86,7 +86,7 @@ impl Census {
         }
         let is_first = self.known.is_empty();
         // /proc lists parents before their children, unless the ids have wrapped.
-        self.among(running(), |known, pid| match is_first {
+        self.among(processes(), |known, pid| match is_first {
             true => named.contains(&pid),
             false => Stat::read(pid).is_some_and(|stat| known.get(&stat.parent) == Some(&true)),
         })

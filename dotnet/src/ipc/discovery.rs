@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 use rustix::fs::{Dir, FileType, Mode, OFlags, ResolveFlags, fstat, open, openat, openat2};
+use sonde_procfs::{Stat, Status};
 
 use super::{Runtime, socket};
 use crate::{Error, Result};
@@ -83,18 +84,12 @@ impl Directory {
 
 /// The pid that a process has in its own namespace.
 fn own_pid(pid: u32) -> Option<u32> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let pids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
-    let last = pids.and_then(|pids| pids.split_whitespace().last());
-    last.map_or(Some(pid), |last| last.parse().ok())
+    Status::read(pid)?.inner_id()
 }
 
 /// The name that a process's socket should have: the key is the time at which it started.
 fn expected_entry(pid: u32, own_pid: u32) -> Option<Entry> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    let key = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?;
+    let key = Stat::read(pid)?.started;
     Some((own_pid, format!("dotnet-diagnostic-{own_pid}-{key}-socket")))
 }
 
@@ -146,8 +141,7 @@ impl Runtime {
     pub fn among(mut wanted: impl FnMut(u32) -> bool) -> Vec<Self> {
         let mut listings: HashMap<_, Vec<Entry>> = HashMap::default();
         let mut found = Vec::new();
-        let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let pids = processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        let pids = sonde_procfs::processes().into_iter();
         for pid in pids.filter(|pid| wanted(*pid)) {
             let Ok(directory) = Directory::of_process(pid) else {
                 continue;

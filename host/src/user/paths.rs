@@ -109,8 +109,7 @@ fn find_for(pid: Option<u32>, settings: &Settings, target: &str) -> Vec<Located>
 }
 
 fn mapped_anywhere() -> Vec<Located> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let pids = sonde_procfs::processes().into_iter();
     let mut seen = HashSet::new();
     let mut is_new = |entry: &MapsEntry| seen.insert((entry.device, entry.inode));
     pids.flat_map(|pid| View::of(Some(pid)).mapped(&mut is_new))

@@ -222,11 +222,3 @@ impl Processes {
         })
     }
 }
-
-/// The processes that /proc lists now.
-pub fn running() -> Vec<u32> {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .collect()
-}

@@ -82,22 +82,11 @@ impl Files {
             self.has_novelty |= !self.roots.contains_key(&identity);
             root = self.roots.entry(identity).or_insert(root).clone();
         }
-        let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-        let last_number = |key: &[u8]| {
-            let line = status
-                .split(|&byte| byte == b'\n')
-                .find_map(|line| line.strip_prefix(key))?;
-            str::from_utf8(line)
-                .ok()?
-                .split_whitespace()
-                .last()?
-                .parse()
-                .ok()
-        };
-        let pids = (pid, last_number(b"NSpid:").unwrap_or(pid));
+        let status = sonde_procfs::Status::read(pid)?;
+        let pids = (pid, status.inner_id()?);
         Some(Origin {
             root,
-            uid: last_number(b"Uid:")?,
+            uid: status.numbers("Uid").next_back()?,
             pids,
         })
     }

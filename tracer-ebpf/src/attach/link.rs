@@ -118,11 +118,8 @@ impl Attachment<'_> {
             return self.on_samples(event, online_cpus().into_iter().map(|cpu| (-1, cpu)));
         };
         event.set_inherit(1);
-        let threads = fs::read_dir(format!("/proc/{process}/task"))?.flatten();
-        let threads: Vec<i32> = threads
-            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-            .collect();
-        self.on_samples(event, threads.into_iter().map(|thread| (thread, -1)))
+        let threads = sonde_procfs::threads(process).into_iter();
+        self.on_samples(event, threads.map(|thread| (thread as i32, -1)))
     }
 
     /// `places` are pairs of a thread and a CPU.

@@ -67,7 +67,7 @@ impl Running {
         if plan.watches_processes {
             reports = processes.watch(targets.is_empty())?;
             if targets.is_empty() {
-                unread = sonde_stacks::process::running();
+                unread = sonde_procfs::processes();
             }
             // An event in an interpreter that is not known yet would have only native frames.
             let interpreters = unread.extract_if(.., |pid| may_interpret(*pid));

@@ -173,15 +173,6 @@ impl Walkers {
 /// The digest of [`walk_layout::IMAGE`]. `None` in the middle of exec; the libraries that are mapped
 /// next bring another look.
 fn image(pid: u32) -> Option<u64> {
-    /// Counted from the one after the command's name.
-    const FIRST_FIELD: usize = 23;
-    let status = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let fields = status.rsplit(|&byte| byte == b')').next()?;
-    let fields = str::from_utf8(fields)
-        .ok()?
-        .split_whitespace()
-        .skip(FIRST_FIELD);
-    (fields.take(walk_layout::IMAGE.len())).try_fold(0, |image, field| {
-        Some(mix(image, field.parse().ok().filter(|&it| it != 0)?))
-    })
+    let layout: [_; walk_layout::IMAGE.len()] = sonde_procfs::Stat::read(pid)?.layout;
+    (!layout.contains(&0)).then(|| layout.into_iter().fold(0, mix))
 }

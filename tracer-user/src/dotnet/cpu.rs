@@ -9,15 +9,14 @@
 //! A sample's own type is no guide to the place: from .NET 9 on, nearly all say "external".
 
 use std::collections::VecDeque;
-use std::fs;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use foldhash::HashMap;
 use sonde_dotnet::nettrace::Event;
+use sonde_procfs::Usage;
 
 use super::names::Code;
-use super::threads;
 use crate::clock;
 
 const PERIOD: Duration = Duration::from_millis(10);
@@ -173,21 +172,9 @@ impl Account {
 }
 
 fn read(pid: u32) -> Reading {
-    let times = threads::list(pid).filter_map(|tid| Some((tid, used(pid, tid)?)));
+    let tids = sonde_procfs::threads(pid).into_iter();
+    let times = tids.filter_map(|tid| Some((tid, Usage::read(tid)?.running)));
     (clock::now(), times.collect())
-}
-
-fn used(pid: u32, tid: u32) -> Option<u64> {
-    let read = |file| fs::read(format!("/proc/{pid}/task/{tid}/{file}")).ok();
-    let number = |word: &[u8]| str::from_utf8(word).ok()?.parse::<u64>().ok();
-    if let Some(exact) = read("schedstat") {
-        return number(exact.split(|&byte| byte == b' ').next()?);
-    }
-    let stat = read("stat")?;
-    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-    let ticks = after_name.split(|&byte| byte == b' ').skip(12).take(2);
-    let tick = 1_000_000_000 / rustix::param::clock_ticks_per_second();
-    Some(ticks.map(number).sum::<Option<u64>>()? * tick)
 }
 
 #[cfg(test)]

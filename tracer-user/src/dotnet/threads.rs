@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use foldhash::HashMap;
+use sonde_procfs::Status;
 
 /// A thread can be renamed, and its id can be used again.
 const NAME_LIFETIME: u64 = 1_000_000_000;
@@ -54,7 +55,12 @@ impl Threads {
             if ids.len() > MOST_REMEMBERED {
                 ids.clear();
             }
-            ids.extend(list(pid).filter_map(|tid| Some((own_id(pid, tid)?, tid))));
+            let with_inner = |tid| Some((Status::read(tid)?.inner_id()?, tid));
+            ids.extend(
+                sonde_procfs::threads(pid)
+                    .into_iter()
+                    .filter_map(with_inner),
+            );
         }
         *ids.entry(own).or_insert(own)
     }
@@ -83,22 +89,8 @@ impl Threads {
     }
 }
 
-pub fn list(pid: u32) -> impl Iterator<Item = u32> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task"))
-        .into_iter()
-        .flatten();
-    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-}
-
+/// `tid` may be that of another namespace, and here belong to another process.
 fn read_name(pid: u32, tid: u32) -> Option<Vec<u8>> {
-    let mut name = fs::read(format!("/proc/{pid}/task/{tid}/comm")).ok()?;
-    name.pop();
-    Some(name)
-}
-
-fn own_id(pid: u32, tid: u32) -> Option<u32> {
-    let status = fs::read(format!("/proc/{pid}/task/{tid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let ids = status.lines().find(|line| line.starts_with("NSpid:"))?;
-    ids.rsplit('\t').next()?.parse().ok()
+    sonde_procfs::name(tid)
+        .filter(|_| fs::exists(format!("/proc/{pid}/task/{tid}")).unwrap_or(false))
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt::Write;
-use std::fs;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -13,6 +12,7 @@ use sonde_dotnet::ipc::{Provider, Runtime, SAMPLE_PROVIDER, SessionConfig};
 use sonde_dotnet::methods::Methods;
 use sonde_dotnet::nettrace::Reader;
 use sonde_dotnet::samples::{LAST_TO_TELL_MANAGED, MOST_FRAMES, is_in_managed_code};
+use sonde_procfs::Status;
 use sonde_report::profile::printable;
 
 use super::target::Target;
@@ -149,22 +149,19 @@ fn sample(runtime: &Runtime, duration: Duration) -> Result<BTreeMap<u64, Sample>
 
 /// Each thread, by the id that it has in its own namespace.
 fn describe_threads(pid: u32) -> HashMap<u64, Task> {
-    let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter();
-    let describe = |task: fs::DirEntry| {
-        let status = fs::read(task.path().join("status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
-        let ids = field("NSpid:")?.split_whitespace().flat_map(str::parse);
-        let (tid, name) = (ids.clone().next()?, field("Name:")?.trim());
-        let state = field("State:")?.split(['(', ')']).nth(1)?;
+    let describe = |tid| {
+        let status = Status::read(tid)?;
+        let name = status.field("Name")?;
+        let state = status.field("State")?.split(['(', ')']).nth(1)?;
         Some((
-            ids.last()?,
+            status.inner_id()?.into(),
             Task {
-                tid,
+                tid: tid.into(),
                 name: name.into(),
                 state: state.into(),
             },
         ))
     };
-    tasks.flatten().flatten().filter_map(describe).collect()
+    let tids = sonde_procfs::threads(pid).into_iter();
+    tids.filter_map(describe).collect()
 }

@@ -195,12 +195,5 @@ async fn profile(
         anyhow::Ok(bytes)
     });
     let bytes = bytes.await?.map_err(failed)?;
-    let content_type = match format {
-        Format::Folded => "text/plain; charset=utf-8",
-        Format::Svg => "image/svg+xml",
-        Format::Html => "text/html; charset=utf-8",
-        Format::Pprof => "application/octet-stream",
-        Format::Speedscope => "application/json",
-    };
-    Ok(([(header::CONTENT_TYPE, content_type)], bytes).into_response())
+    Ok(([(header::CONTENT_TYPE, format.media_type())], bytes).into_response())
 }

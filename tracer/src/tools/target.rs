@@ -1,6 +1,5 @@
 //! The ways of choosing what a tool traces. Each becomes a test in the script's own language.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -71,13 +70,11 @@ impl Target {
 
     fn narrow_to_ids(&mut self, builtin: &str, ids: &[u32]) -> Result<()> {
         for id in ids {
-            let Ok(status) = fs::read_to_string(format!("/proc/{id}/status")) else {
+            let Some(process) = sonde_procfs::Status::read(*id).and_then(|it| it.process()) else {
                 bail!("nothing is running with {builtin} {id}");
             };
-            let process = status.lines().find_map(|line| line.strip_prefix("Tgid:\t"));
-            let process = process.unwrap_or_default();
             ensure!(
-                builtin == "tid" || process == id.to_string(),
+                builtin == "tid" || process == *id,
                 "{id} is a thread of process {process}, not a process"
             );
         }

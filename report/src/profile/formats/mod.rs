@@ -54,6 +54,16 @@ impl Format {
         })
     }
 
+    pub fn media_type(self) -> &'static str {
+        match self {
+            Format::Folded => "text/plain; charset=utf-8",
+            Format::Svg => "image/svg+xml",
+            Format::Html => "text/html; charset=utf-8",
+            Format::Pprof => "application/octet-stream",
+            Format::Speedscope => "application/json",
+        }
+    }
+
     /// Whether the format shows when each sample was taken.
     pub fn has_timeline(self) -> bool {
         self == Format::Html

@@ -217,13 +217,8 @@ impl Strace {
     /// is shown now, since it may be why the program hangs.
     fn look_for_blocked(&mut self, values: &mut Values) {
         for &pid in &self.attached {
-            let others = std::fs::read_dir(format!("/proc/{pid}/task"))
-                .ok()
-                .filter(|_| self.follows);
-            let others = others
-                .into_iter()
-                .flatten()
-                .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+            let others = self.follows.then(|| sonde_procfs::threads(pid));
+            let others = others.into_iter().flatten();
             for tid in others.chain([pid]).filter(|&tid| is_running(tid)) {
                 self.threads.entry(tid).or_default();
             }

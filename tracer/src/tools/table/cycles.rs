@@ -1,7 +1,6 @@
 //! `deadlock`: cycles in the order of locks, and among threads that wait for each other now.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::fs;
 
 use sonde_dsl::engine::{Cell, Row};
 use sonde_dsl::ir::{Map, MapValue};
@@ -64,7 +63,7 @@ impl Graph {
                 });
                 Datum::Text(name.unwrap_or_else(|| format!("{address:#x}")).into())
             };
-            let comm = fs::read_to_string(format!("/proc/{}/comm", owner.tid)).unwrap_or_default();
+            let comm = sonde_procfs::text(owner.tid as u32, "comm").unwrap_or_default();
             let fields = vec![
                 ("tid".into(), Datum::Number(owner.tid.into())),
                 ("comm".into(), Datum::Text(comm.trim_end().into())),
@@ -199,20 +198,11 @@ impl Waiter {
         }
         let memory = Blocked::open(tid as u32, false);
         let owner = memory.bytes(Moment::Entry, address.wrapping_add(OWNER_OFFSET), 4)?;
-        let status = fs::read_to_string(format!("/proc/{tid}/status")).ok()?;
-        let last_of = |key| {
-            status
-                .lines()
-                .find_map(|line| line.strip_prefix(key))?
-                .split_whitespace()
-                .last()?
-                .parse()
-                .ok()
-        };
+        let status = sonde_procfs::Status::read(tid as u32)?;
         Some(Waiter {
             tid,
-            inner_tid: last_of("NSpid:")?,
-            lock: (last_of("Tgid:")?.into(), address),
+            inner_tid: status.inner_id()?,
+            lock: (status.process()?.into(), address),
             owner: u32::from_ne_bytes((*owner).try_into().ok()?),
         })
     }
