@@ -15,6 +15,8 @@ use super::table::{Row, Target, Unit};
 
 const MIB: f64 = (1 << 20) as f64;
 const SCRAPE_EVERY: Duration = Duration::from_secs(15);
+/// In scrapes.
+const HALF_HOUR: u32 = 120;
 /// Keeps a core busy with processes that live for some milliseconds.
 const CHURN: &str = "echo $$ > $0/cgroup.procs; while :; do ls -R /usr/include | sort | gzip; done";
 
@@ -32,7 +34,7 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
         .iter()
         .any(|name| name == "serve/half-hour")
     {
-        rows.extend(busy(bench, 120)?);
+        rows.extend(busy(bench, HALF_HOUR)?);
     }
     Ok(rows)
 }
@@ -60,8 +62,12 @@ fn start(bench: &Bench, operands: &[&str]) -> Result<(Process, String)> {
 }
 
 fn metrics(address: &str) -> Result<String> {
+    get(address, "/metrics")
+}
+
+fn get(address: &str, route: &str) -> Result<String> {
     let (mut stream, mut text) = (TcpStream::connect(address)?, String::new());
-    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
+    stream.write_all(format!("GET {route} HTTP/1.0\r\n\r\n").as_bytes())?;
     stream.read_to_string(&mut text)?;
     Ok(text)
 }
@@ -122,20 +128,25 @@ fn busy(bench: &Bench, scrapes: u32) -> Result<Vec<Row>> {
     };
     let (start, cpu_before, memory_before) = after(scrapes / 4)?;
     let (end, cpu, memory) = after(scrapes - scrapes / 4)?;
+    let stacks = get(&address, "/profile?format=folded")?;
+    ensure!(
+        stacks.contains(";__libc_start_main") && !stacks.contains("[lost]"),
+        "the last minute's stacks are lost or have no names"
+    );
     drop(load);
     sonde.wait_until(|| std::fs::remove_dir(&cgroup).is_ok())?;
     sonde.interrupt()?;
     let share = 100.0 * (cpu - cpu_before) / (end - start).as_secs_f64();
     let growth = 100.0 * (memory / memory_before - 1.0);
     let name = |what| format!("{what}, over {} s", scrapes * SCRAPE_EVERY.as_secs() as u32);
-    Ok(vec![
+    let mut rows = vec![
         Row::alone(name("Share of a core"), Unit::Percent, share).target(Target::AtMost(0.5)),
         Row::alone(name("Peak memory"), Unit::Bytes, memory).target(Target::AtMost(60.0 * MIB)),
-        Row::alone(
-            name("Its growth after the first quarter"),
-            Unit::Percent,
-            growth,
-        )
-        .target(Target::AtMost(5.0)),
-    ])
+    ];
+    // A short run is all warming up: the profile's history alone fills for ten minutes.
+    if scrapes == HALF_HOUR {
+        let name = name("Its growth after the first quarter");
+        rows.push(Row::alone(name, Unit::Percent, growth).target(Target::AtMost(5.0)));
+    }
+    Ok(rows)
 }
