@@ -190,6 +190,24 @@ pub struct UserSite {
     /// This many bytes on, a probe costs far less and sees the same but for the instruction
     /// pointer and the flags. 0 if there is no such place.
     pub cheaper_after: u8,
+    /// For a uretprobe that is where a call ends, which may be in another function or file.
+    pub tail: Option<Tail>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Tail {
+    /// Where the call starts.
+    pub entry: Arc<UserSite>,
+    pub kind: TailKind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum TailKind {
+    Own,
+    /// In code that the function ends by jumping to. Calls that began elsewhere end here too.
+    Shared,
+    /// A jump that cannot be followed, so the return is not seen.
+    Lost,
 }
 
 /// A saved register, as its byte offset in the kernel's `struct pt_regs`.

@@ -20,8 +20,8 @@ pub fn entry_of(machine: &Machine, point: &ProbePoint) -> Option<(ProbePoint, Pa
         (ProbeKind::Fexit, target) => {
             Some((like_it(ProbeKind::Fentry, target.clone()), Pairing::Depth))
         }
-        (ProbeKind::Uretprobe, Target::User(site)) if site.on_return => {
-            let mut site = site.clone();
+        (ProbeKind::Uretprobe, Target::User(site)) if site.on_return || site.tail.is_some() => {
+            let mut site = site.tail.as_ref().map_or(site, |it| &it.entry).clone();
             site.on_return = false;
             Some((
                 like_it(ProbeKind::Uprobe, Target::User(site)),
@@ -30,10 +30,7 @@ pub fn entry_of(machine: &Machine, point: &ProbePoint) -> Option<(ProbePoint, Pa
         }
         (ProbeKind::Uretprobe, Target::User(site)) => {
             let binary = machine.binaries.of(point)?;
-            let mut function = binary.function_at(site.address)?;
-            if let Some(whole) = function.name.strip_suffix(".cold") {
-                function = binary.functions_named(whole).first()?;
-            }
+            let function = binary.function_at(site.address)?;
             let pairing = match sites::is_go(&binary, function) {
                 true => Pairing::Goroutine(arch::register(arch::GOROUTINE)?),
                 false => Pairing::Stack,

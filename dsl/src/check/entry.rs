@@ -256,6 +256,7 @@ impl Checker<'_> {
         site: SiteId,
         predicate: Option<&Expr>,
     ) -> Result<Option<ir::Probe>> {
+        let caller = self.save_caller()?;
         let saved = std::mem::take(&mut self.entry.saved);
         if saved.is_empty() {
             return Ok(None);
@@ -291,6 +292,9 @@ impl Checker<'_> {
             self,
             saved.into_iter().flat_map(|saved| saved.dests).collect(),
         );
+        if let Some(caller) = caller {
+            self.skip_other_calls(caller);
+        }
         if let Some((elapsed, since)) = clock {
             let difference = self.code.binary(BinaryOp::Sub, now, since.into());
             self.code.set(elapsed, difference);

@@ -25,6 +25,7 @@ mod memory;
 mod operator;
 mod pairing;
 mod probes;
+mod tails;
 mod threads;
 mod type_names;
 mod upkeep;

@@ -265,6 +265,8 @@ pub enum Cause {
     StackFailed,
     /// The kernel did not run the probe for an event.
     ProbeMissed,
+    /// A function ended by jumping to code in which no return probe is safe.
+    ReturnUnseen,
     /// More probes were in progress on one CPU than there is scratch space for.
     NestedTooDeep,
     LoopLimit,

@@ -1,5 +1,7 @@
 //! `uprobe` and `uretprobe`: functions, instructions and source lines of programs and libraries.
 
+use std::rc::Rc;
+
 use sonde_dsl::ir::Space;
 use sonde_dsl::probe::{Parameter, ProbeKind, ProbePoint, Signature, Target, UserSite};
 use sonde_stacks::symbols::demangle;
@@ -187,7 +189,7 @@ fn point(request: &Request<'_>, name: &str, function: &Function, site: UserSite)
 /// A function that `is_exact` was named in full, so the user hears what is odd about it.
 fn in_function(
     request: &Request<'_>,
-    binary: &Binary,
+    binary: &Rc<Binary>,
     function: &Function,
     offset: u64,
     is_exact: bool,
@@ -202,7 +204,7 @@ fn in_function(
         return Err(invalid_with(message, FORCE.to_owned()));
     }
     if offset == 0 && request.kind == ProbeKind::Uretprobe {
-        return sites::at_return(binary, function)
+        return sites::at_return(machine, binary, function)
             .map_err(|reason| missing(format!("{name} {reason}"), None));
     }
     if offset == 0 {
@@ -229,7 +231,7 @@ fn in_function(
 /// A resolver runs once, when a program starts. The calls go to the function that it picked.
 fn in_implementations(
     request: &Request<'_>,
-    binary: &Binary,
+    binary: &Rc<Binary>,
     resolver: &Function,
 ) -> Result<Vec<UserSite>> {
     let name = &resolver.name;
@@ -289,6 +291,7 @@ fn at_address(request: &Request<'_>, file: &str, address: u64) -> Result<Vec<Pro
         semaphore: None,
         on_return: request.kind == ProbeKind::Uretprobe,
         cheaper_after: 0,
+        tail: None,
     };
     Ok(vec![request.point(&name, None, Target::User(site))])
 }

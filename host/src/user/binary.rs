@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::path::PathBuf;
 
+use foldhash::HashMap;
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectKind, ObjectSymbol, elf};
 use sonde_dsl::host::UserSymbol;
@@ -11,10 +12,13 @@ use sonde_stacks::debuginfo::DebugSearch;
 use sonde_stacks::elf::{Elf, Segment};
 use sonde_stacks::file::Bytes;
 use sonde_stacks::go::GoTable;
+use sonde_stacks::unwind::FrameTables;
 
+use super::imports::{self, Import};
 use super::notes::{self, Note};
 use super::{Located, zip};
 use crate::Settings;
+use crate::arch::transfer::{Kind, Lead, Transfer};
 use crate::arch::{self, code::Code};
 use crate::dwarf::DebugInfo;
 use crate::names::describe;
@@ -24,7 +28,9 @@ pub struct Binary {
     /// Its name and offset, if it is in an archive.
     member: Option<(String, u64)>,
     /// Among the files that have been opened.
-    index: usize,
+    pub index: usize,
+    /// The indices of the files that share a process with it.
+    pub neighbours: OnceCell<Vec<usize>>,
     pub entry_point: u64,
     elf: Elf,
     segments: Vec<Segment>,
@@ -36,6 +42,9 @@ pub struct Binary {
     go: OnceCell<Option<GoTable>>,
     notes: OnceCell<Vec<Note>>,
     unwinds: OnceCell<bool>,
+    holds_libc: OnceCell<bool>,
+    frames: OnceCell<FrameTables>,
+    imports: OnceCell<HashMap<u64, Import>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +55,21 @@ pub struct Function {
     pub size: u64,
     /// The code only picks the function's implementation, when the program starts.
     pub is_resolver: bool,
+}
+
+impl Function {
+    fn nameless(address: u64, size: u64) -> Self {
+        Self {
+            name: String::new(),
+            address,
+            size,
+            is_resolver: false,
+        }
+    }
+
+    pub fn holds(&self, address: u64) -> bool {
+        address.wrapping_sub(self.address) < self.size
+    }
 }
 
 impl Binary {
@@ -83,6 +107,7 @@ impl Binary {
             file,
             member: member.map(|member| (member.into(), start)),
             index,
+            neighbours: OnceCell::new(),
             entry_point: elf.object().map_or(0, |object| object.entry()),
             segments: elf.segments(),
             elf,
@@ -93,6 +118,9 @@ impl Binary {
             go: OnceCell::new(),
             notes: OnceCell::new(),
             unwinds: OnceCell::new(),
+            holds_libc: OnceCell::new(),
+            frames: OnceCell::new(),
+            imports: OnceCell::new(),
         })
     }
 
@@ -131,6 +159,7 @@ impl Binary {
             semaphore: None,
             on_return: false,
             cheaper_after: 0,
+            tail: None,
         })
     }
 
@@ -147,6 +176,69 @@ impl Binary {
             bytes: bytes.unwrap_or_default(),
             address,
         }
+    }
+
+    fn frames(&self) -> &FrameTables {
+        self.frames.get_or_init(|| FrameTables::new(&self.elf))
+    }
+
+    /// `None` where no table describes the stack.
+    pub fn has_frame_at(&self, address: u64) -> Option<bool> {
+        self.frames().has_frame_at(address)
+    }
+
+    /// The function or fragment that holds an address, with no name, so also in a stripped file.
+    pub fn code_around(&self, address: u64) -> Option<Function> {
+        match self.frames().function(address) {
+            Some(range) => Some(Function::nameless(
+                range.start,
+                range.end.checked_sub(range.start)?,
+            )),
+            None => self.function_at(address).cloned(),
+        }
+    }
+
+    /// Leaves out the computed jumps that cannot be tail calls. `None` if it cannot be decoded.
+    pub fn transfers(&self, function: &Function) -> Option<Vec<Transfer>> {
+        let code = match function.size {
+            0 => self.code(&self.code_around(function.address)?),
+            _ => self.code(function),
+        };
+        let mut transfers = code.transfers().filter(|_| !code.bytes.is_empty())?;
+        transfers.retain(|Transfer { at, kind }| {
+            *kind != Kind::Jump(Lead::Computed) || self.has_frame_at(*at) != Some(true)
+        });
+        Some(transfers)
+    }
+
+    pub fn stub_slot(&self, address: u64) -> Option<u64> {
+        const LONGEST_STUB: u64 = 24;
+        self.code(&Function::nameless(address, LONGEST_STUB))
+            .stub_slot()
+    }
+
+    pub fn import(&self, slot: u64) -> Option<&Import> {
+        let read = || imports::read(&self.elf).unwrap_or_default();
+        self.imports.get_or_init(read).get(&slot)
+    }
+
+    pub fn exports(&self, name: &str) -> bool {
+        self.elf.export(name).is_some()
+    }
+
+    /// Whether it is that library, or a static program.
+    pub fn holds_the_c_library(&self) -> bool {
+        let look = || self.elf.symbol("__libc_start_main").is_some();
+        *self.holds_libc.get_or_init(look)
+    }
+
+    pub fn is_program(&self) -> bool {
+        let is_fixed = (self.elf.object()).is_some_and(|it| it.kind() == ObjectKind::Executable);
+        is_fixed || (self.elf.has_section(".interp") && !self.exports("__libc_start_main"))
+    }
+
+    pub fn path(&self) -> &std::path::Path {
+        &self.file.path
     }
 
     /// The functions that a resolver picks from, each under the resolver's name.
@@ -286,7 +378,7 @@ impl Binary {
     }
 
     pub fn function_at(&self, address: u64) -> Option<&Function> {
-        let holds = |function: &&Function| address.wrapping_sub(function.address) < function.size;
+        let holds = |function: &&Function| function.holds(address);
         self.own_functions()
             .iter()
             .find(holds)

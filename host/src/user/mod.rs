@@ -1,6 +1,8 @@
 //! Programs and libraries: finding them, and what is in them.
 
 mod binary;
+mod flow;
+mod imports;
 mod libraries;
 pub mod needed;
 mod notes;

@@ -31,7 +31,7 @@ pub(crate) use generated::{Activation, Generated, Kind, Refusal, Step, Thread};
 pub use live::{LiveMemory, LiveThread};
 pub use memory::{Memory, ProcessMemory, Registers};
 pub(crate) use rule::{Address, Rule, Saved};
-pub(crate) use tables::FrameTables;
+pub use tables::FrameTables;
 
 /// A deeper stack is cut.
 pub const MOST_FRAMES: usize = 8192;

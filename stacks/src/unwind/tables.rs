@@ -12,7 +12,7 @@ use gimli::{
 };
 use object::Object;
 
-use super::arch::REGISTER_COUNT;
+use super::arch::{REGISTER_COUNT, STACK_POINTER};
 use super::rule::{Address, Rule, Saved};
 use crate::elf::{Elf, Section};
 use crate::file::Bytes;
@@ -74,7 +74,13 @@ impl FrameTables {
         self.entry_point != 0 && address.wrapping_sub(self.entry_point) < LENGTH
     }
 
-    pub fn rule(&self, address: u64) -> Option<Rule> {
+    /// Whether the function has anything but its return address on the stack at an address.
+    pub fn has_frame_at(&self, address: u64) -> Option<bool> {
+        let at_entry = if cfg!(target_arch = "x86_64") { 8 } else { 0 };
+        Some(self.rule(address)?.frame != Address::Register(STACK_POINTER, at_entry))
+    }
+
+    pub(crate) fn rule(&self, address: u64) -> Option<Rule> {
         self.in_eh_frame(address)
             .or_else(|| self.in_debug_frame(address))
     }

@@ -70,7 +70,7 @@ impl Source {
             Target::KernelAddress(address) => kprobe(None, address),
             Target::Trampoline(id) => trampoline(Traced::Kernel(id)),
             Target::BpfFunction { program, btf_id } => trampoline(Traced::Bpf { program, btf_id }),
-            Target::User(site) => Self::Uprobe(site),
+            Target::User(site) => Self::Uprobe(UserSite { tail: None, ..site }),
             Target::Timer(rate) => Self::Clock {
                 period: match rate {
                     Rate::Hertz(rate) => (1_000_000_000 / rate.max(1)).max(1),

@@ -58,6 +58,12 @@ fn wording(cause: Cause) -> Wording {
             None,
             "Events that the kernel did not run this probe for",
         ),
+        Cause::ReturnUnseen => (
+            "This function ended by jumping through a pointer, so its return was not seen: a probe \
+             on that would let an exception kill the program. Probe the function that it jumps to.",
+            None,
+            "Returns not seen after a jump through a pointer",
+        ),
         Cause::NestedTooDeep => (
             "Too many probes were in progress on one CPU, so this one did not run.",
             None,

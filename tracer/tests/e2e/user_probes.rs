@@ -187,8 +187,32 @@ fn exceptions_pass_through_a_c_function_that_calls_back() {
 }
 
 #[test]
+fn exceptions_pass_through_tail_calls() {
+    for build in ["tail_calls", "tail_calls.stripped"] {
+        let text = "ur:FILE:direct { @direct = sum(retval); @asked = sum(arg0); }
+            ur:FILE:through_pointer { @own = sum(retval); }
+            ur:FILE:into_library { @allocated = count(); }
+            ur:FILE:to_quiet_code { @parsed = sum(retval); }
+            ur:libc:qsort { @sorted = count(); }";
+        let out = on(build, &[], text);
+        out.has("caught 25")
+            .stderr_has("Returns not seen after a jump through a pointer: 9\n");
+        let maps = [
+            "@direct",
+            "@asked",
+            "@own",
+            "@allocated",
+            "@parsed",
+            "@sorted",
+        ];
+        assert_eq!(maps.map(|map| out.value(map)), [520, 20, 1000, 5, 29, 5]);
+    }
+}
+
+#[test]
 fn return_probes_on_every_function_do_no_harm() {
     on("throws", &[], "ur:FILE:* { @ = count(); }").has("caught 5");
+    on("tail_calls", &[], "ur:FILE:* { @ = count(); }").has("caught 25");
 }
 
 #[test]

@@ -2,19 +2,13 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
+use crate::arch::transfer::{Kind, Lead, Transfer};
+
 /// A function's bytes, and their address as linked.
 #[derive(Clone, Copy)]
 pub struct Code<'a> {
     pub bytes: &'a [u8],
     pub address: u64,
-}
-
-/// The ways out of a function.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Exits {
-    pub returns: Vec<u64>,
-    /// Where its jumps to other code lead. `None` for a computed jump.
-    pub jumps: Vec<Option<u64>>,
 }
 
 impl Code<'_> {
@@ -28,29 +22,42 @@ impl Code<'_> {
     }
 
     /// `None` if some bytes are not instructions, so that those after them cannot be trusted.
-    pub fn exits(&self) -> Option<Exits> {
-        let mut exits = Exits::default();
+    pub fn transfers(&self) -> Option<Vec<Transfer>> {
         let is_inside = |target: u64| target.wrapping_sub(self.address) < self.bytes.len() as u64;
+        let (mut transfers, mut recent) = (Vec::new(), [Instruction::default(); 8]);
         for found in self.instructions() {
-            match found.flow_control() {
+            let target = found.near_branch_target();
+            let indirect = match found.is_ip_rel_memory_operand() {
+                true => Lead::Slot(found.ip_rel_memory_address()),
+                false => Lead::Computed,
+            };
+            let kind = match found.flow_control() {
                 _ if found.is_invalid() => return None,
-                FlowControl::Return => exits.returns.push(found.ip()),
-                FlowControl::IndirectBranch => exits.jumps.push(None),
-                FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch
-                    if !is_inside(found.near_branch_target()) =>
-                {
-                    exits.jumps.push(Some(found.near_branch_target()));
+                FlowControl::Return => Some(Kind::Return),
+                FlowControl::Call if found.is_call_near() => {
+                    Some(Kind::Call(Lead::Address(target)))
                 }
-                _ => {}
-            }
+                FlowControl::IndirectCall => Some(Kind::Call(indirect)),
+                FlowControl::IndirectBranch if is_switch(&found, &recent) => None,
+                FlowControl::IndirectBranch => Some(Kind::Jump(indirect)),
+                _ if is_inside(target) => None,
+                FlowControl::UnconditionalBranch => Some(Kind::Jump(Lead::Address(target))),
+                FlowControl::ConditionalBranch => Some(Kind::Branch(target)),
+                _ => None,
+            };
+            let at = found.ip();
+            transfers.extend(kind.map(|kind| Transfer { at, kind }));
+            recent.rotate_right(1);
+            recent[0] = found;
         }
-        Some(exits)
+        Some(transfers)
     }
 
-    /// Whether it calls a function that it was given, rather than one that it was linked with.
-    pub fn calls_back(&self) -> bool {
-        self.instructions()
-            .any(|found| found.is_call_near_indirect() && !found.is_ip_rel_memory_operand())
+    /// If it starts as a stub of the procedure linkage table does: the slot that it jumps through.
+    pub fn stub_slot(&self) -> Option<u64> {
+        let first = (self.instructions()).find(|found| found.mnemonic() != Mnemonic::Endbr64)?;
+        (first.is_jmp_near_indirect() && first.is_ip_rel_memory_operand())
+            .then(|| first.ip_rel_memory_address())
     }
 
     /// The addresses that it computes, as it would to return a pointer to a function.
@@ -101,6 +108,18 @@ impl Code<'_> {
     }
 }
 
+/// Whether an indirect jump is through a table of offsets. `recent` has the latest instruction first.
+fn is_switch(jump: &Instruction, recent: &[Instruction]) -> bool {
+    let register = jump.op0_register();
+    let mut writes = recent.iter().filter(|it| it.op0_register() == register);
+    let adds_base = writes
+        .next()
+        .is_some_and(|it| it.mnemonic() == Mnemonic::Add);
+    let reads_offset = |it: &Instruction| it.memory_index_scale() == 4;
+    let is_untracked = jump.segment_prefix() == Register::DS;
+    is_untracked || (register != Register::None && adds_base && recent.iter().any(reads_offset))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -114,8 +133,23 @@ mod tests {
     #[test]
     fn an_operand_is_not_an_instruction() {
         assert!(CODE.has_instruction_at(0x1006) && !CODE.has_instruction_at(0x1007));
-        let (returns, jumps) = (vec![0x100b], vec![Some(0x1111)]);
-        assert_eq!(CODE.exits(), Some(Exits { returns, jumps }));
+        let transfers = CODE.transfers().unwrap();
+        assert_eq!(
+            Vec::from_iter(transfers.iter().map(|it| (it.at, it.kind))),
+            [
+                (0x100b, Kind::Return),
+                (0x100c, Kind::Jump(Lead::Address(0x1111)))
+            ]
+        );
+    }
+
+    #[test]
+    fn a_switch_is_no_tail_call() {
+        let count = |bytes| Code { bytes, ..CODE }.transfers().unwrap().len();
+        // movslq (%rdx,%rdi,4), %rax; add %rdx, %rax; jmp *%rax
+        assert_eq!(count(b"\x48\x63\x04\xba\x48\x01\xd0\xff\xe0"), 0);
+        // mov (%rdi), %rax; jmp *%rax
+        assert_eq!(count(b"\x48\x8b\x07\xff\xe0"), 1);
     }
 
     #[test]
