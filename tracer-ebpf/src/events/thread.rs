@@ -9,6 +9,8 @@ use std::thread::{Builder, JoinHandle};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu};
 
+use crate::syscalls::preemption;
+
 /// The lowest real-time priority, and the next.
 const URGENT: libc::sched_param = libc::sched_param { sched_priority: 1 };
 const MORE_URGENT: libc::sched_param = libc::sched_param { sched_priority: 2 };
@@ -60,7 +62,7 @@ pub fn spawn_urgent(
 /// the caller were preempted there, the events of whatever ran in its place would be lost.
 pub fn unpreempted<T>(work: impl FnOnce() -> T) -> T {
     thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
-    if IS_INSIDE.replace(true) {
+    if !preemption::is_enabled() || IS_INSIDE.replace(true) {
         return work();
     }
     // SAFETY: it takes no pointer.

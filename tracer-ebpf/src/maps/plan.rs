@@ -188,7 +188,7 @@ impl<'a> Planner<'a> {
         let pool = |(class, key_size): (usize, u32)| {
             let start = match class {
                 0 => Start::Full,
-                _ if spills => Start::Empty,
+                _ if spills => Start::Bare,
                 _ => Start::Lean,
             };
             let growing = Capacity::Growing {

@@ -57,8 +57,9 @@ pub enum Start {
     Full,
     /// Less, for the long keys that most scripts never have.
     Lean,
-    /// No table, for updates that can go to user space meanwhile.
-    Empty,
+    /// Only a small reserve, for long keys whose updates can go to user space once that is full.
+    /// Without it every update would, and soon fill the ring if user space were held up.
+    Bare,
 }
 
 #[derive(Debug, Clone)]
@@ -123,7 +124,11 @@ impl Pool {
             }
         };
         // Long keys take longer to insert, so fewer of them last as long.
-        let share = if start == Start::Lean { 4 } else { 1 };
+        let share = match start {
+            Start::Full => 1,
+            Start::Lean => 4,
+            Start::Bare => 16,
+        };
         let mut entries = RESERVE_ENTRIES / share;
         if !Feature::GrowingMaps.is_present() {
             entries = entries
@@ -131,15 +136,12 @@ impl Pool {
                 .max(16);
             entries = 1 << entries.ilog2();
         }
-        let (mut tiers, mut reserve) = (Vec::new(), 0);
-        if start == Start::Empty {
-            tiers.push(lazy(entries));
-        } else {
+        let (mut tiers, reserve) = (Vec::new(), entries);
+        if start != Start::Bare {
             let first = (FIRST_TIER_BYTES / entry / u64::from(share)).max(16) as u32;
             pool.first = Some(object.map(sized(first.min(2048))));
-            pool.reserve = Some(object.map(lazy(entries)));
-            reserve = entries;
         }
+        pool.reserve = Some(object.map(lazy(entries)));
         let (factor, largest) = if few_tiers {
             (8, LARGEST_TIER / 4)
         } else {

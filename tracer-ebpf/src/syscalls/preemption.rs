@@ -55,7 +55,13 @@ impl Trigger for AsIfRaw {
     }
 }
 
-fn is_enabled() -> bool {
+/// Whether the kernel may preempt its own code.
+pub fn is_enabled() -> bool {
+    static IS_ENABLED: OnceLock<bool> = OnceLock::new();
+    *IS_ENABLED.get_or_init(look_up)
+}
+
+fn look_up() -> bool {
     let options = std::fs::read_to_string("/proc/cmdline").unwrap_or_default();
     let is_off = |option| matches!(option, "preempt=none" | "preempt=voluntary");
     let system = rustix::system::uname();

@@ -20,20 +20,12 @@ fn check_sum(statement: &str) {
     let calls = if in_guest() { 2000 } else { 100_000 };
     for reset in ["clear", "zero"] {
         // Some keys fit a cache and some do not, at a few hundred rows for each print.
-        let out = script(every_5_ms(statement, reset)).tracing(long_keys(calls, 4, 40));
-        // An emulator on a busy machine now and then refuses some. They must be counted exactly.
-        let refused = out
-            .stderr
-            .split_once("Map updates that the kernel refused: ");
-        let refused = match refused.filter(|_| in_guest()) {
-            Some((_, rest)) => rest.lines().next().unwrap().parse().unwrap(),
-            None => {
-                out.stderr_lacks("WARNING");
-                0
-            }
-        };
+        let out = lossless(
+            script(every_5_ms(statement, reset)),
+            long_keys(calls, 4, 40),
+        );
         let total = numbers(&out, "@").iter().sum::<i64>() + histogram_total(&out);
-        assert_eq!(total + refused, 4 * calls, "{reset} after {statement}");
+        assert_eq!(total, 4 * calls, "{reset} after {statement}");
     }
 }
 
@@ -50,6 +42,22 @@ fn cached_keys_add_up() {
     on_every_kernel();
     check_sum("@[str(args.buf)]++");
     check_sum("@[args.count % 3] = hist(args.count)");
+}
+
+#[test]
+fn long_keys_add_up_while_sonde_is_held_up() {
+    let target = long_keys(2000, 4, 40).spawn_held();
+    let mut tracer = script(format!("{CALL} {{ @[str(args.buf)]++; }}"))
+        .arg(target.pid())
+        .attach();
+    tracer.signal(Signal::STOP);
+    tracer.wait_until_stopped();
+    target.resume();
+    target.finish();
+    tracer.resume();
+    let out = tracer.interrupt();
+    let expected = (0..40).map(|key| (spelling(key), 200));
+    assert_eq!(out.rows("@"), BTreeMap::from_iter(expected), "{out}");
 }
 
 #[test]
