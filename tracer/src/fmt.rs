@@ -2,8 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::{MetadataExt, fchown};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -126,17 +125,9 @@ fn format(path: &Path, only_check: bool) -> Result<u8> {
     }
 }
 
-/// A full disk or a kill leaves the old text whole. The owner, the mode and links to it stay.
 fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let path = fs::canonicalize(path)?;
-    let old = File::options().write(true).open(&path)?.metadata()?;
-    if !old.is_file() {
+    if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-    new.write_all(text.as_bytes())?;
-    // Only root can give a file away.
-    let _ = fchown(new.as_file(), Some(old.uid()), Some(old.gid()));
-    new.as_file().set_permissions(old.permissions())?;
-    new.persist(path).map(drop).map_err(|failure| failure.error)
+    run::OutputFile::reserve(path)?.replace(|out| out.write_all(text.as_bytes()))
 }

@@ -24,6 +24,11 @@ impl Output {
         }
     }
 
+    /// Tells the destination that the run has begun, so that a file no longer shows an earlier one.
+    pub fn start(&mut self) {
+        self.failure = self.failure.take().or(self.destination.flush().err());
+    }
+
     pub fn flush(&mut self) {
         if self.buffer.is_empty() || self.captured_from.is_some() {
             return;

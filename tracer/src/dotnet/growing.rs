@@ -31,7 +31,8 @@ impl GrowingFile {
         let is_stdout = path == Path::new("-");
         let file = match is_stdout {
             true => io::stdout().as_fd().try_clone_to_owned().map(File::from),
-            false => File::create(path),
+            // What it holds stays until the first write.
+            false => (File::options().write(true).create(true).truncate(false)).open(path),
         };
         let file = file.map_err(|error| {
             let (path, reason) = (path.display(), reason(error));
@@ -68,6 +69,8 @@ impl GrowingFile {
                     let _ = file.write_all_at(self.ending, self.length);
                     let _ = file.set_len(self.length + self.ending.len() as u64);
                     return Err(error);
+                } else if self.length == 0 {
+                    file.set_len((bytes.len() + ending.len()) as u64)?;
                 }
             }
         }
@@ -78,7 +81,7 @@ impl GrowingFile {
 
     pub fn finish(&mut self) -> io::Result<()> {
         match &mut self.out {
-            Out::Regular(_) => Ok(()),
+            Out::Regular(file) => file.set_len(self.length + self.ending.len() as u64),
             Out::Piped(out) => out.write_all(self.ending),
         }
     }

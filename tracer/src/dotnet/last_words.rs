@@ -4,7 +4,7 @@
 //! that explain it. But first it says why on standard error, in at least two writes. So that is made
 //! a pipe with room for one write. While the first stays unread, the second waits.
 
-use std::io::{self, Write};
+use std::io::{self, PipeWriter, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -14,8 +14,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{read, retry_on_intr};
 use rustix::pipe::{PIPE_BUF, PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, tee};
 use rustix::stdio::dup2_stderr;
+use sonde_dotnet::ipc::Port;
 
 use super::background::{Background, Leash};
+use super::keeper;
+use crate::run::Child;
 
 const OPENINGS: [&str; 5] = [
     "Unhandled exception.",
@@ -36,11 +39,12 @@ type Hook = Box<dyn Fn() + Send + Sync>;
 pub struct LastWords {
     hook: Arc<OnceLock<Hook>>,
     _relay: Background,
+    _keeper: PipeWriter,
 }
 
 impl LastWords {
-    /// Listens to the child that `fork` makes.
-    pub fn of<T>(fork: impl FnOnce() -> Result<T>) -> Result<(T, Self)> {
+    /// Listens to the child that `fork` makes, whose runtimes connect to `port`.
+    pub fn of(fork: impl FnOnce() -> Result<Child>, port: &Port) -> Result<(Child, Self)> {
         let (output, input) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::DIRECT)?;
         fcntl_setpipe_size(&input, PIPE_BUF)?;
         let ours = io::stderr().as_fd().try_clone_to_owned()?;
@@ -54,9 +58,17 @@ impl LastWords {
             copy: pipe_with(PipeFlags::CLOEXEC)?,
             hook: hook.clone(),
         };
-        let child = child?;
+        let mut child = child?;
+        let _keeper = child.leave_behind(|pidfd| keeper::keep(pidfd, &relay.output, port))?;
         let _relay = Background::start(move |leash| _ = relay.run(&leash))?;
-        Ok((child, Self { hook, _relay }))
+        Ok((
+            child,
+            Self {
+                hook,
+                _relay,
+                _keeper,
+            },
+        ))
     }
 
     /// Sets what to do while the runtime is held.

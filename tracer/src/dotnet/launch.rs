@@ -15,7 +15,7 @@ use super::background::Background;
 use super::last_words::LastWords;
 use super::target::Target;
 use crate::log::Log;
-use crate::run::{Child, Signals, exits_within};
+use crate::run::{Child, Signals, Tie, exits_within};
 
 const TURN: Duration = Duration::from_millis(20);
 /// A process goes on for a moment after its runtime has ended a session.
@@ -36,7 +36,7 @@ pub struct Watch {
     /// Give COMMAND the standard input and output. It always has standard error
     #[arg(long, requires = "command")]
     show_child_io: bool,
-    /// Run this, and watch it from its start. It is ended when sonde ends
+    /// Run this, and watch it from its start. It is ended when the session ends
     #[arg(last = true, conflicts_with = "target")]
     command: Vec<OsString>,
 }
@@ -118,9 +118,16 @@ impl Launched {
         let mut ports = std::env::var_os(Port::VARIABLE).unwrap_or_default();
         ports.push(if ports.is_empty() { "" } else { ";" });
         ports.push(port.setting());
-        let fork = || Child::fork_with(words, &[(Port::VARIABLE, &ports)], Log::default());
+        let fork = || {
+            Child::fork(
+                words,
+                &[(Port::VARIABLE, &ports)],
+                Tie::Free,
+                Log::default(),
+            )
+        };
         let (mut child, last_words) =
-            LastWords::of(|| if is_apart { apart(fork) } else { fork() })?;
+            LastWords::of(|| if is_apart { apart(fork) } else { fork() }, &port)?;
         child.release()?;
         let runtime = loop {
             let status = status_within(&child, Duration::ZERO);

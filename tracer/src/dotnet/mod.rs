@@ -6,6 +6,7 @@ mod dump;
 mod duration;
 mod gcdump;
 mod growing;
+mod keeper;
 pub mod last_words;
 mod launch;
 mod ps;

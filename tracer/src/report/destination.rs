@@ -7,11 +7,11 @@ use anyhow::Result;
 use sonde_report::profile::Profile;
 
 use crate::log::Log;
-use crate::run;
+use crate::run::{self, OutputFile};
 
 pub struct Destination {
     path: Option<PathBuf>,
-    file: Option<Box<dyn Write>>,
+    file: Option<OutputFile>,
     status: u8,
 }
 
@@ -26,15 +26,36 @@ impl Destination {
 
     /// Call this before a long run, so that a bad path does not waste it.
     pub fn open(&mut self) -> Result<()> {
-        if self.file.is_none() {
-            self.file = Some(run::open(self.path.as_deref())?);
+        if let (None, Some(path)) = (&self.file, &self.path) {
+            self.file = Some(run::reserve(path)?);
         }
         Ok(())
     }
 
+    /// Writes all the output. If that fails, a file keeps what it held.
     pub fn write(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         self.open()?;
-        if let Some(Err(error)) = self.file.as_mut().map(|file| write(file)) {
+        match &mut self.file {
+            Some(file) => {
+                let written = file.replace(write);
+                self.note(written)
+            }
+            None => self.append(write),
+        }
+    }
+
+    /// Writes one part of the output.
+    pub fn append(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        self.open()?;
+        let written = match &mut self.file {
+            Some(file) => file.flush().and_then(|()| write(file)),
+            None => write(&mut run::open(None)?),
+        };
+        self.note(written)
+    }
+
+    fn note(&mut self, written: io::Result<()>) -> Result<()> {
+        if let Err(error) = written {
             self.status = run::status_after(&error)?;
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The command that `-c` runs.
+//! The command that `-c` or `-- COMMAND` runs.
 //!
 //! Its pid is compiled into the script, so it is forked first. It then waits on a socket, not in a
 //! stopped state: however sonde dies, the socket closes and the child exits without running.
@@ -6,10 +6,11 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, OsStr, OsString, c_char};
-use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{self, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -19,12 +20,24 @@ use rustix::process::{
     Pid, PidfdFlags, Signal, WaitOptions, pidfd_open, pidfd_send_signal, waitpid,
 };
 
+use super::Signals;
 use super::target::exits_within;
 use crate::limits;
 use crate::log::{Log, reason};
 
 /// How long sonde waits for a command to obey SIGTERM.
 const TIME_TO_EXIT: Duration = Duration::from_secs(3);
+const TURN: Duration = Duration::from_millis(100);
+
+/// What becomes of a command if sonde fails or is killed. At the end of a run either kind gets SIGTERM.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Tie {
+    /// It gets SIGTERM, as bpftrace's `-c` does.
+    #[default]
+    Tied,
+    /// It runs on, as under strace and perf.
+    Free,
+}
 
 pub struct Child {
     pid: Pid,
@@ -33,16 +46,18 @@ pub struct Child {
     /// Open while the child is held.
     leash: Option<UnixStream>,
     is_told_to_exit: bool,
+    tie: Tie,
     log: Log,
 }
 
 impl Child {
-    pub fn fork(words: &[OsString], log: Log) -> Result<Self> {
-        Self::fork_with(words, &[], log)
-    }
-
     /// With these variables added to its environment.
-    pub fn fork_with(words: &[OsString], variables: &[(&str, &OsStr)], log: Log) -> Result<Self> {
+    pub fn fork(
+        words: &[OsString],
+        variables: &[(&str, &OsStr)],
+        tie: Tie,
+        log: Log,
+    ) -> Result<Self> {
         let name = Path::new(words.first().context("Empty command")?);
         let Some(program) = find_program(name) else {
             bail!(
@@ -67,6 +82,7 @@ impl Child {
         };
         let Some(pid) = pid else {
             drop(leash);
+            prepare_to_execute(tie);
             wait_then_execute(collar, &path, &argv, &envp);
         };
         Ok(Self {
@@ -75,6 +91,7 @@ impl Child {
             program,
             leash: Some(leash),
             is_told_to_exit: false,
+            tie,
             log,
         })
     }
@@ -103,6 +120,40 @@ impl Child {
             );
         }
         Ok(())
+    }
+
+    /// Whether it runs, and should go on though sonde cannot.
+    pub fn outlasts_failure(&self) -> bool {
+        let is_running = self.leash.is_none() && !exits_within(self.pidfd.as_fd(), Duration::ZERO);
+        self.tie == Tie::Free && is_running && !self.is_told_to_exit
+    }
+
+    /// Keeps the command in the foreground until it exits, or sonde is told to stop.
+    pub fn wait_untraced(&self, signals: Signals) {
+        let pid = self.pid();
+        (self.log).write(&format!(
+            "The command (pid {pid}) goes on untraced. Ctrl-C ends it.\n"
+        ));
+        while !signals.stop_is_requested() && !exits_within(self.pidfd.as_fd(), TURN) {}
+    }
+
+    /// Forks a process that does `work`, with the command's pidfd, once the result is dropped or sonde
+    /// dies. No other thread may be at work during this call.
+    pub fn leave_behind(&mut self, work: impl FnOnce(BorrowedFd<'_>)) -> io::Result<PipeWriter> {
+        let (mut lifeline, ours) = io::pipe()?;
+        // SAFETY: no other thread can hold a lock, and the new process never returns from here.
+        match unsafe { libc::fork() } {
+            ..0 => return Err(io::Error::last_os_error()),
+            0 => drop((ours, self.leash.take())),
+            _ => return Ok(ours),
+        }
+        // Ctrl-C is not meant for it.
+        let _ = rustix::process::setpgid(None, None);
+        Signals::release();
+        let _ = lifeline.read_to_end(&mut Vec::new());
+        let _ = catch_unwind(AssertUnwindSafe(|| work(self.pidfd.as_fd())));
+        // SAFETY: this ends the process without running sonde's exit handlers.
+        unsafe { libc::_exit(0) }
     }
 
     /// Asks the command to exit, if it has not. A source that traces it may have reaped it.
@@ -156,10 +207,11 @@ pub fn find_program(name: &Path) -> Option<PathBuf> {
     (std::env::split_paths(&search).map(|directory| directory.join(name))).find(is_program)
 }
 
-/// Undoes what sonde changed about its own process, and ties the caller's life to sonde's.
-/// Safe between `fork` and `exec`.
-pub fn prepare_to_execute() {
-    let _ = rustix::process::set_parent_process_death_signal(Some(Signal::TERM));
+/// Undoes what sonde changed about its own process. Safe between `fork` and `exec`.
+pub fn prepare_to_execute(tie: Tie) {
+    if tie == Tie::Tied {
+        let _ = rustix::process::set_parent_process_death_signal(Some(Signal::TERM));
+    }
     limits::restore();
     // SAFETY: this sets a default action, which runs no code of ours.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
@@ -171,7 +223,6 @@ fn wait_then_execute(
     argv: &[*const c_char],
     envp: &[*const c_char],
 ) -> ! {
-    prepare_to_execute();
     if collar.read_exact(&mut [0]).is_ok() {
         // SAFETY: `path` and the items of the lists are terminated strings, and null ends each list.
         unsafe { libc::execve(path.as_ptr(), argv.as_ptr(), envp.as_ptr()) };

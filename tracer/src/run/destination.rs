@@ -7,9 +7,9 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 
+use super::OutputFile;
 use crate::log::reason;
 
 /// What a shell shows for a process that SIGPIPE killed.
@@ -33,21 +33,25 @@ impl<F: AsFd> Write for Patient<F> {
     }
 }
 
-/// The file at `path`, or standard output.
+/// The file at `path`, which the first write or flush empties, or standard output.
 pub fn open(path: Option<&Path>) -> Result<Box<dyn Write>> {
-    let Some(path) = path else {
-        return Ok(Box::new(Patient(io::stdout())));
-    };
-    opened(path, File::create(path))
+    Ok(match path {
+        Some(path) => Box::new(reserve(path)?),
+        None => Box::new(Patient(io::stdout())),
+    })
+}
+
+pub fn reserve(path: &Path) -> Result<OutputFile> {
+    opened(path, OutputFile::reserve(path))
 }
 
 pub fn open_to_append(path: &Path) -> Result<Box<dyn Write>> {
-    opened(path, File::options().create(true).append(true).open(path))
+    let file = File::options().create(true).append(true).open(path);
+    Ok(Box::new(opened(path, file)?))
 }
 
-fn opened(path: &Path, file: io::Result<File>) -> Result<Box<dyn Write>> {
-    let failed = |error| anyhow!("Failed to open output file: {path:?}: {}", reason(error));
-    Ok(Box::new(Patient(file.map_err(failed)?)))
+fn opened<F>(path: &Path, file: io::Result<F>) -> Result<F> {
+    file.map_err(|error| anyhow!("Failed to open output file: {path:?}: {}", reason(error)))
 }
 
 /// The size of standard output, if that is a terminal.
@@ -85,28 +89,9 @@ pub fn print(text: &str) -> Result<u8> {
     }
 }
 
-/// Replaces a file's contents. Room is claimed first, so that a full disk spoils nothing.
+/// Replaces a file's contents, whole or not at all.
 pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || {
-        let mut file = File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(path)?;
-        let length = bytes.len() as u64;
-        if let Err(error @ (Errno::NOSPC | Errno::DQUOT)) =
-            fallocate(&file, FallocateFlags::KEEP_SIZE, 0, length)
-        {
-            return Err(error.into());
-        }
-        file.write_all(bytes)?;
-        if file.metadata()?.is_file() {
-            file.set_len(length)
-        } else {
-            Ok(())
-        }
-    };
-    write().map_err(|error: io::Error| {
-        anyhow!("failed to write '{}': {}", path.display(), reason(error))
-    })
+    let written =
+        OutputFile::reserve(path).and_then(|mut it| it.replace(|out| out.write_all(bytes)));
+    written.map_err(|error| anyhow!("failed to write '{}': {}", path.display(), reason(error)))
 }

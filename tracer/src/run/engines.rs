@@ -38,8 +38,10 @@ impl From<Origin> for Dotnet {
 /// Forks a command whose runtimes wait for us as they start, and again if they crash.
 fn launch(words: &[OsString], settings: &Settings) -> Result<(Target, Dotnet)> {
     let port = Port::temporary()?;
-    let fork = || Child::fork_with(words, &[(Port::VARIABLE, &port.setting())], settings.log);
-    let (child, last_words) = LastWords::of(fork).context("Failed to fork child")?;
+    let setting = port.setting();
+    let variables = [(Port::VARIABLE, &*setting)];
+    let fork = || Child::fork(words, &variables, settings.tie, settings.log);
+    let (child, last_words) = LastWords::of(fork, &port).context("Failed to fork child")?;
     let mut dotnet = Dotnet::from(Origin::Starting(port));
     last_words.on_hearing(dotnet.names.refresher());
     dotnet._last_words = Some(last_words);

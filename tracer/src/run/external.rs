@@ -9,6 +9,7 @@ use std::io::{self, BufWriter, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
@@ -16,7 +17,8 @@ use anyhow::{Result, anyhow};
 use sonde_dsl::ir::{Action, Program};
 use sonde_report::script::{PcapWriter, ShellCommand, for_terminal};
 
-use super::child::prepare_to_execute;
+use super::OutputFile;
+use super::child::{Tie, prepare_to_execute};
 use crate::log::reason;
 
 /// Up to `most` bytes of a file. The name may come from a traced program, so a FIFO or a terminal
@@ -50,7 +52,7 @@ pub fn run_command(command: &ShellCommand) -> io::Result<(Vec<u8>, ExitStatus)> 
     shell.args(command.arguments.iter().map(|text| OsStr::from_bytes(text)));
     shell.stdout(writer.try_clone()?).stderr(writer);
     let prepare = || {
-        prepare_to_execute();
+        prepare_to_execute(Tie::Tied);
         Ok(())
     };
     // SAFETY: `prepare_to_execute` makes only async-signal-safe calls.
@@ -64,7 +66,7 @@ pub fn run_command(command: &ShellCommand) -> io::Result<(Vec<u8>, ExitStatus)> 
 }
 
 /// The pcap files that a program writes, by name.
-pub struct Captures<'a>(HashMap<&'a str, PcapWriter<BufWriter<File>>>);
+pub struct Captures<'a>(HashMap<&'a str, PcapWriter<BufWriter<OutputFile>>>);
 
 fn capture_failed(name: &str, error: io::Error) -> anyhow::Error {
     anyhow!("Failed to write pcap file '{name}': {}", reason(error))
@@ -77,8 +79,8 @@ impl<'a> Captures<'a> {
             if let Action::Packet(name) = &event.action
                 && !files.contains_key(name.as_str())
             {
-                let file =
-                    File::create(name).and_then(|file| PcapWriter::new(BufWriter::new(file)));
+                let file = OutputFile::reserve(Path::new(name))
+                    .and_then(|file| PcapWriter::new(BufWriter::new(file)));
                 files.insert(
                     name.as_str(),
                     file.map_err(|error| capture_failed(name, error))?,

@@ -9,6 +9,7 @@ mod external;
 mod faults;
 mod filter;
 pub mod notify;
+mod output_file;
 mod session;
 mod settings;
 mod signals;
@@ -24,9 +25,10 @@ use sonde_dsl::{Compilation, NamedOption};
 use sonde_report::script::{Output, Printer, Values};
 use sonde_unprivileged::StandIn;
 
-pub use self::child::{Child, find_program};
-pub use self::destination::{open, print, screen, status_after, write_file};
+pub use self::child::{Child, Tie, find_program};
+pub use self::destination::{open, print, reserve, screen, status_after, write_file};
 pub use self::engines::Dotnet;
+pub use self::output_file::OutputFile;
 use self::session::Session;
 pub use self::session::probes_of;
 pub use self::settings::{Buffering, Goal, PrintEverything, Settings, Sink};
@@ -80,7 +82,23 @@ pub fn run_compiled(
     sink: &mut dyn Sink,
 ) -> Result<u8> {
     sink.compiled(program)?;
-    execute(program, sources, settings, target, dotnet, sink).or_else(|error| {
+    if settings.show_ir {
+        print(&program.to_string())?;
+    }
+    let loaded = engines::load(program, sources, settings, &target, dotnet, sink);
+    let status = loaded.and_then(|loaded| {
+        let Some(mut loaded) = loaded else {
+            return Ok(0);
+        };
+        let mut names = directory(program, settings, dotnet);
+        let mut values = Values::new(program, &mut names);
+        if let Some(origin) = loaded.clock_origin {
+            values.set_clock_origin(std::time::Duration::from_nanos(origin));
+        }
+        let (engine, printer) = (&mut *loaded.engine, printer(values, settings)?);
+        Session::new(sources, settings, engine, printer, target, sink)?.run()
+    });
+    status.or_else(|error| {
         let diagnostic = explain(error.downcast()?, Severity::Error, program);
         settings.log.diagnostic(&diagnostic, sources);
         Ok(ENGINE_FAILED)
@@ -142,45 +160,25 @@ fn accepts(known: &[NamedOption], given: &[(String, Option<String>)], log: Log) 
     false
 }
 
-fn execute(
+/// Names for the addresses and ids that the script prints.
+fn directory(
     program: &Program,
-    sources: &Sources,
     settings: &Settings,
-    target: Target,
-    dotnet: &mut Dotnet,
-    sink: &mut dyn Sink,
-) -> Result<u8> {
-    if settings.show_ir {
-        print(&program.to_string())?;
-    }
-    let loaded = engines::load(program, sources, settings, &target, dotnet, sink)?;
-    let Some(mut loaded) = loaded else {
-        return Ok(0);
-    };
+    dotnet: &Dotnet,
+) -> Directory<WithDotnet<MachineSymbols>> {
+    let (directories, log) = (settings.host.debug_directories.clone(), settings.log);
+    settings.processes.on_warning(move |text| log.warning(text));
+    let symbols = MachineSymbols::new(settings.processes.clone(), &program.config, directories);
+    Directory::new(WithDotnet::new(dotnet.names.clone(), symbols))
+}
+
+fn printer<'a>(values: Values<'a>, settings: &Settings) -> Result<Printer<'a>> {
     let output = Output::new(match &settings.output {
         None if settings.prints_to_stderr => destination::standard_error(),
         Some(path) if settings.appends => destination::open_to_append(path)?,
         path => destination::open(path.as_deref())?,
     });
-    let directories = settings.host.debug_directories.clone();
-    let log = settings.log;
-    settings.processes.on_warning(move |text| log.warning(text));
-    let symbols = MachineSymbols::new(settings.processes.clone(), &program.config, directories);
-    let mut names = Directory::new(WithDotnet::new(dotnet.names.clone(), symbols));
-    let mut values = Values::new(program, &mut names);
-    if let Some(origin) = loaded.clock_origin {
-        values.set_clock_origin(std::time::Duration::from_nanos(origin));
-    }
-    let printer = Printer::new(values, output, settings.format);
-    Session::new(
-        sources,
-        settings,
-        &mut *loaded.engine,
-        printer,
-        target,
-        sink,
-    )?
-    .run()
+    Ok(Printer::new(values, output, settings.format))
 }
 
 fn explain(error: EngineError, severity: Severity, program: &Program) -> Diagnostic {

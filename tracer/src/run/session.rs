@@ -101,9 +101,18 @@ impl<'a> Session<'a> {
     pub fn run(mut self) -> Result<u8> {
         let status = self.run_phases();
         self.printer.output.flush();
-        match self.printer.output.failure() {
+        let status = match self.printer.output.failure() {
             Some(error) if status.is_ok() => destination::status_after(error),
             _ => status,
+        };
+        match (status, &mut self.target) {
+            (Err(error), Target::Child(child)) if child.outlasts_failure() => {
+                self.engine.detach();
+                self.settings.log.error(format_args!("{error:#}"));
+                child.wait_untraced(self.signals);
+                Ok(1)
+            }
+            (status, _) => status,
         }
     }
 
@@ -113,6 +122,9 @@ impl<'a> Session<'a> {
             self.engine.fire(probe, 1)?;
         }
         let mode = self.settings.compiler.mode;
+        if mode != Mode::Trace {
+            self.printer.output.start();
+        }
         let all_passed = match mode {
             Mode::Test => self.run_tests()?,
             Mode::Bench => self.run_benches()?,
@@ -190,6 +202,7 @@ impl<'a> Session<'a> {
 
     fn trace(&mut self, count: usize) -> Result<()> {
         let attached_at = Instant::now();
+        self.printer.output.start();
         self.announce(count);
         self.sink.attached(self.engine, &mut self.printer.values)?;
         self.sink.idle(&mut self.printer);
@@ -212,7 +225,11 @@ impl<'a> Session<'a> {
         self.flush_unless_full_buffering()?;
         self.engine.detach();
         let has_exited = self.target.has_exited();
-        if let Target::Child(child) = &mut self.target {
+        let failure = self.printer.output.failure();
+        let has_failed = failure.is_some_and(|error| destination::status_after(error).is_err());
+        if let Target::Child(child) = &mut self.target
+            && !(has_failed && child.outlasts_failure())
+        {
             child.terminate();
         }
         self.drain()?;
@@ -243,12 +260,7 @@ impl<'a> Session<'a> {
             .settings
             .duration
             .and_then(|time| attached_at.checked_add(time));
-        // A tick that is due at once comes however short the run is.
-        if self.sink.period() == Some(Duration::ZERO)
-            && (self.sink.tick(self.engine, &mut self.printer.values)?).is_break()
-        {
-            return Ok(());
-        }
+        self.sink.started(self.engine, &mut self.printer.values)?;
         let mut next_tick = self.sink.period().map(|period| attached_at + period);
         let mut next_housekeeping = attached_at;
         loop {

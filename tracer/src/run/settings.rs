@@ -14,7 +14,7 @@ use sonde_dsl::types::Type;
 use sonde_host::Machine;
 use sonde_report::script::{OutputFormat, Printer, Values};
 
-use super::Target;
+use super::{Target, Tie};
 use crate::log::Log;
 
 #[derive(Debug, Clone, Default)]
@@ -30,6 +30,7 @@ pub struct Settings {
     pub other_pids: Vec<u32>,
     /// Start this program with these arguments, and trace until it exits.
     pub command: Option<Vec<OsString>>,
+    pub tie: Tie,
     /// The target only ends the run. Probes fire for every process, and the script filters.
     pub script_picks_processes: bool,
     /// Run a tool's script without eBPF, on these threads or on the command.
@@ -113,6 +114,11 @@ pub trait Sink {
 
     /// The probes are live. A child command has not been released yet.
     fn attached(&mut self, engine: &mut dyn Engine, values: &mut Values) -> Result<()> {
+        Ok(())
+    }
+
+    /// The command is released and the iterators have run. This comes however short the run is.
+    fn started(&mut self, engine: &mut dyn Engine, values: &mut Values) -> Result<()> {
         Ok(())
     }
 

@@ -27,12 +27,16 @@ static WAKER: OnceLock<OwnedFd> = OnceLock::new();
 pub struct Signals(&'static OwnedFd);
 
 impl Signals {
-    /// From now on SIGINT and SIGTERM are requests to stop, and `others` can be taken.
+    /// From now on SIGINT and SIGTERM are requests to stop, and `others` can be taken. So is SIGHUP a
+    /// request, unless it is ignored, as under `nohup`, or has a meaning already.
     pub fn catch(others: impl Iterator<Item = i32>) -> io::Result<Self> {
         // A file that reaches its size limit then gives an error that can be reported.
         let signals = Self::note(libc::SIGXFSZ)?;
         for signal in others {
             install(signal, note)?;
+        }
+        if handler_of(libc::SIGHUP) == libc::SIG_DFL {
+            install(libc::SIGHUP, request_stop)?;
         }
         install(libc::SIGINT, request_stop)?;
         install(libc::SIGTERM, request_stop)?;
@@ -46,9 +50,14 @@ impl Signals {
         install(signal, note).map(|()| Self(waker))
     }
 
-    /// SIGINT and SIGTERM end the process again.
-    pub fn release(self) {
-        for signal in [libc::SIGINT, libc::SIGTERM] {
+    /// The requests to stop end the process again.
+    pub fn release() {
+        let is_request =
+            |signal: &i32| handler_of(*signal) == request_stop as extern "C" fn(i32) as usize;
+        for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP]
+            .into_iter()
+            .filter(is_request)
+        {
             // SAFETY: the default action runs none of our code.
             unsafe { libc::signal(signal, libc::SIG_DFL) };
         }
@@ -78,6 +87,15 @@ impl Signals {
         }
         let pending = PENDING.swap(0, SeqCst);
         (1..=64).filter(move |signal| pending >> (signal - 1) & 1 == 1)
+    }
+}
+
+fn handler_of(signal: i32) -> libc::sighandler_t {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call changes nothing.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action);
+        action.sa_sigaction
     }
 }
 
@@ -118,6 +136,8 @@ fn milliseconds() -> u64 {
 extern "C" fn request_stop(signal: i32) {
     let now = milliseconds();
     match STOP_REQUESTED_AT.compare_exchange(0, now, SeqCst, SeqCst) {
+        // A terminal that closes can send any number of these.
+        Err(_) if signal == libc::SIGHUP => {}
         // SAFETY: both calls are async-signal-safe. The kernel detaches the probes as we die.
         Err(first) if now.saturating_sub(first) > ECHO_MILLISECONDS => unsafe {
             libc::signal(signal, libc::SIG_DFL);

@@ -24,8 +24,8 @@ impl Target {
     /// A command is forked here, and held until [`Child::release`].
     pub fn open(settings: &Settings) -> Result<Self> {
         if let Some(words) = &settings.command {
-            let child = Child::fork(words, settings.log).context("Failed to fork child")?;
-            return Ok(Self::Child(child));
+            let child = Child::fork(words, &[], settings.tie, settings.log);
+            return Ok(Self::Child(child.context("Failed to fork child")?));
         }
         let Some(number) = settings.pid else {
             return Ok(Self::Everything);

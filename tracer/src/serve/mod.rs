@@ -110,8 +110,9 @@ pub fn main(words: &[OsString]) -> Result<u8> {
         reloads: Mutex::default(),
     });
 
-    let signals = Signals::catch([].into_iter())?;
+    // First, or SIGHUP would be taken for a request to stop.
     let hangups = hangups(&server)?;
+    let signals = Signals::catch([].into_iter())?;
     let served = (|| {
         for work in works {
             let job = agent.start(work, None)?;

@@ -107,6 +107,7 @@ impl Invocation {
         Settings {
             pid,
             command: self.flags.command.clone(),
+            tie: crate::run::Tie::Free,
             duration: self.flags.seconds("duration"),
             script_picks_processes: match self.entries("scope").next() {
                 Some("process") => pid.is_none() && self.flags.command.is_none(),

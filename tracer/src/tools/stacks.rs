@@ -152,7 +152,7 @@ impl<'a> Stacks<'a> {
             "points" => Invocation::points(program).to_string(),
             _ => self.invocation.describe(name),
         });
-        self.destination.write(|out| writeln!(out, "{line}"))
+        self.destination.append(|out| writeln!(out, "{line}"))
     }
 
     fn summarize(&mut self, values: &mut Values) -> Result<()> {
@@ -167,19 +167,21 @@ impl<'a> Stacks<'a> {
             true => format!("\n{time}\n"),
             false => "\n".into(),
         };
+        let is_document = matches!(self.view, View::File(_)) && self.interval.is_none();
         let (view, divisor) = (&mut self.view, self.divisor);
-        self.destination
-            .write(|out: &mut dyn Write| -> io::Result<()> {
-                out.write_all(heading.as_bytes())?;
-                match view {
-                    View::Listing(listing) => listing.write(divisor, out),
-                    View::File(format) => format.write(&profile, out),
-                    View::Live(live) => live.draw(&profile, &time, out),
-                }
-            })?;
-        if matches!(self.view, View::File(_)) && self.interval.is_none() {
-            self.destination.report(&profile);
+        let write = |out: &mut dyn Write| -> io::Result<()> {
+            out.write_all(heading.as_bytes())?;
+            match view {
+                View::Listing(listing) => listing.write(divisor, out),
+                View::File(format) => format.write(&profile, out),
+                View::Live(live) => live.draw(&profile, &time, out),
+            }
+        };
+        if !is_document {
+            return self.destination.append(write);
         }
+        self.destination.write(write)?;
+        self.destination.report(&profile);
         Ok(())
     }
 }
@@ -199,22 +201,17 @@ impl Sink for Stacks<'_> {
         self.announce("banner", values.program)
     }
 
+    fn started(&mut self, engine: &mut dyn Engine, values: &mut Values) -> Result<()> {
+        let processes = &self.invocation.processes;
+        self.asleep = Some(Asleep::look(engine, values.program, processes)?);
+        Ok(())
+    }
+
     fn period(&self) -> Option<Duration> {
-        Some(match self.asleep {
-            None => Duration::ZERO,
-            Some(_) => self.interval.unwrap_or(DRAIN_PERIOD),
-        })
+        Some(self.interval.unwrap_or(DRAIN_PERIOD))
     }
 
     fn tick(&mut self, engine: &mut dyn Engine, values: &mut Values) -> Result<ControlFlow<()>> {
-        if self.asleep.is_none() {
-            self.asleep = Some(Asleep::look(
-                engine,
-                values.program,
-                &self.invocation.processes,
-            )?);
-            return Ok(ControlFlow::Continue(()));
-        }
         if let Some((id, map)) = map_named(values.program, MAP) {
             self.map(map, engine.read_map(id, AfterRead::Clear)?, values)?;
         }

@@ -19,6 +19,7 @@ mod editors;
 mod examples;
 mod exported;
 mod extensions;
+mod faults;
 mod function_tools;
 mod gcdump;
 mod harness_checks;

@@ -110,7 +110,7 @@ impl Request {
     fn write(&self, runtime: &Runtime, preferred: Option<&Path>) -> Result<Stage> {
         let signals = Signals::catch(std::iter::empty())?;
         let stage = self.stage(runtime, preferred, signals);
-        signals.release();
+        Signals::release();
         stage
     }
 

@@ -197,18 +197,15 @@ pub fn take(runtime: &sonde_dotnet::ipc::Runtime, timeout: u64, verbose: bool) -
 
 /// A bad path is refused before the process is paused, and a failure leaves no file.
 fn save(path: &Path, snapshot: impl FnOnce() -> Result<Snapshot>) -> Result<u8> {
-    let was_there = path.exists();
-    let opened = File::options().append(true).create(true).open(path);
-    opened.map_err(|error| anyhow!("cannot write {}: {}", path.display(), reason(error)))?;
-    let saved = snapshot().and_then(|snapshot| {
-        let bytes = snapshot.to_file()?;
-        run::write_file(path, &bytes)?;
-        Ok(bytes.len())
-    });
-    if saved.is_err() && !was_there {
-        let _ = std::fs::remove_file(path);
-    }
-    Log::default().write(&format!("Wrote {} ({} bytes)\n", path.display(), saved?));
+    let failed = |error| anyhow!("cannot write {}: {}", path.display(), reason(error));
+    let mut file = run::OutputFile::reserve(path).map_err(failed)?;
+    let bytes = snapshot()?.to_file()?;
+    file.replace(|out| out.write_all(&bytes)).map_err(failed)?;
+    Log::default().write(&format!(
+        "Wrote {} ({} bytes)\n",
+        path.display(),
+        bytes.len()
+    ));
     Ok(0)
 }
 

@@ -94,6 +94,25 @@ impl Process {
         self.poll(what, |process| holds(&process.stdout(), &process.stderr()));
     }
 
+    /// As [`Self::wait_for`], for text from a process that outlives this one.
+    #[track_caller]
+    pub fn wait_for_descendant(&mut self, text: &str) {
+        let start = Instant::now();
+        while !(self.stdout() + &self.stderr()).contains(text) {
+            assert!(
+                start.elapsed() < self.timeout,
+                "no {text:?}\n{}",
+                self.end()
+            );
+            std::thread::sleep(LONGEST_PAUSE / 10);
+        }
+    }
+
+    #[track_caller]
+    pub fn wait_until_exited(&mut self) {
+        self.poll("the process to exit", |process| process.status().is_some());
+    }
+
     #[track_caller]
     pub fn wait_until_stopped(&mut self) {
         let stat = format!("/proc/{}/stat", self.pid());
@@ -123,7 +142,7 @@ impl Process {
     #[track_caller]
     pub fn try_finish(mut self) -> Output {
         drop(self.child.stdin.take());
-        self.poll("the process to exit", |process| process.status().is_some());
+        self.wait_until_exited();
         self.end()
     }
 
