@@ -14,6 +14,8 @@ use crate::types::{Int, Type};
 const THREAD_IS_GONE: &str = "rawtracepoint:sched_process_free";
 const THREAD_EXITS: &str = "rawtracepoint:sched_process_exit";
 const FORK: &str = "rawtracepoint:sched_process_fork";
+/// Comes before the fork's event, with the new task where [`THREAD_IS_GONE`] has the old one.
+const THREAD_IS_MADE: &str = "rawtracepoint:task_newtask";
 const CGROUP_IS_MADE: &str = "rawtracepoint:cgroup_mkdir";
 const CGROUP_IS_GONE: &str = "rawtracepoint:cgroup_rmdir";
 
@@ -43,9 +45,8 @@ impl Chore {
     fn events(&self, keys_by_tid: bool) -> &[&str] {
         match self {
             Self::Forget(_) | Self::Abandon(_) if keys_by_tid => &[THREAD_EXITS],
-            // The kernel can skip a probe. A new task must not inherit what that leaves at its address.
-            Self::Forget(_) | Self::Abandon(_) => &[THREAD_IS_GONE, FORK],
-            Self::ForgetTask(_) | Self::ForgetCalls(_) => &[THREAD_IS_GONE, FORK],
+            Self::Forget(_) | Self::Abandon(_) => &[THREAD_IS_GONE],
+            Self::ForgetTask(_) | Self::ForgetCalls(_) => &[THREAD_IS_GONE],
             Self::Inherit(_) => &[FORK],
             Self::WatchCgroups => &[CGROUP_IS_MADE, CGROUP_IS_GONE],
         }
@@ -123,15 +124,18 @@ impl Checker<'_> {
         for (index, event) in events.into_iter().enumerate() {
             let mut chores = self.walk.chores.clone();
             chores.retain(|(chore, _)| chore.events(self.keys_by_tid).contains(&event));
-            // A new task is forgotten before it is given anything.
-            chores.sort_by_key(|(chore, _)| matches!(chore, Chore::Inherit(_)));
             let Some(&(_, span)) = chores.first() else {
                 continue;
             };
             // An engine with no kernel behind it has no such events.
-            let Ok(points) = self.host.expand(event) else {
+            let Ok(mut points) = self.host.expand(event) else {
                 continue;
             };
+            if event == THREAD_IS_GONE {
+                // The kernel can skip a probe. A new task must not inherit what that leaves at its
+                // address. One program serves both events.
+                points.extend(self.host.expand(THREAD_IS_MADE).unwrap_or_default());
+            }
             let has_macro =
                 |(chore, _): &(Chore, _)| matches!(chore, Chore::Inherit(_) | Chore::WatchCgroups);
             let signature = (chores.iter().any(has_macro)).then(|| self.host.signature(&points[0]));
@@ -158,8 +162,7 @@ impl Checker<'_> {
     }
 
     fn chore(&mut self, chore: &Chore, event: &str) -> Result<()> {
-        // A fork's arguments are the parent and then the child.
-        let (offset, int) = (if event == FORK { 8 } else { 0 }, Int::U64);
+        let (offset, int) = (0, Int::U64);
         let thread = match event {
             THREAD_EXITS => self.thread_key(),
             _ => self.code.input(Input::Context { offset, int }),

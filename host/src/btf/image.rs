@@ -7,18 +7,31 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::ops::Range;
+use std::sync::OnceLock;
 
 use libbpf_rs::libbpf_sys as sys;
 use memmap2::{Mmap, MmapMut, MmapOptions};
 
 const PATH: &str = "/sys/kernel/btf/vmlinux";
 
+/// Types are numbered this many at a time, since those that most scripts need come early.
+const BLOCK: usize = 4096;
+
 pub struct Image {
     bytes: Mmap,
+    /// In words.
+    types: Range<usize>,
     strings: usize,
-    /// By id: the index of the type's first word, and its kind. Id 0 is `void`, which has no entry.
+    blocks: Box<[OnceLock<Block>]>,
+}
+
+/// For consecutive ids from 1 on: the index of the type's first word, and its kind.
+struct Block {
     starts: Vec<u32>,
     kinds: Vec<u8>,
+    /// Where the next block starts.
+    end: usize,
 }
 
 impl Image {
@@ -39,49 +52,85 @@ impl Image {
     fn new(bytes: Mmap) -> Option<Self> {
         let words = words_of(&bytes);
         let [_, header, types, length, strings] = words.first_chunk()?.map(|word| word as usize);
-        let (mut at, end) = ((header + types) / 4, (header + types + length) / 4);
-        let most = length / 12 + 1;
-        let (mut starts, mut kinds) = (Vec::with_capacity(most), Vec::with_capacity(most));
-        starts.push(0);
-        kinds.push(0);
-        while at < end {
-            let info = *words.get(at + 1)?;
-            starts.push(at as u32);
-            kinds.push(kind_of(info) as u8);
-            at += 3 + trailing_words(info)?;
-        }
-        (at <= words.len()).then_some(Self {
+        let types = (header + types) / 4..(header + types + length) / 4;
+        let blocks = (0..=types.len() / 3 / BLOCK).map(|_| OnceLock::new());
+        let image = (types.end <= words.len()).then(|| Self {
+            blocks: blocks.collect(),
+            types,
             strings: header + strings,
             bytes,
+        })?;
+        // A longer header may announce kinds that only libbpf can pass over.
+        let is_known = header == size_of::<[u32; 6]>()
+            || (image.blocks().last()).is_some_and(|last| last.end == image.types.end);
+        is_known.then_some(image)
+    }
+
+    /// The types end at one of a kind that we do not know, since its length is unknown too.
+    fn number(&self, mut at: usize) -> Block {
+        let words = &words_of(&self.bytes)[..self.types.end];
+        let (mut starts, mut kinds) = (Vec::with_capacity(BLOCK), Vec::with_capacity(BLOCK));
+        while starts.len() < BLOCK
+            && let Some(&info) = words.get(at + 1)
+            && let Some(trailing) = trailing_words(info)
+            && at + 3 + trailing <= words.len()
+        {
+            starts.push(at as u32);
+            kinds.push(kind_of(info) as u8);
+            at += 3 + trailing;
+        }
+        Block {
             starts,
             kinds,
-        })
+            end: at,
+        }
+    }
+
+    /// Numbers the types only as far as it is followed.
+    fn blocks(&self) -> impl Iterator<Item = &Block> {
+        let blocks = self.blocks.iter().scan(self.types.start, |at, slot| {
+            let block = slot.get_or_init(|| self.number(*at));
+            *at = block.end;
+            Some(block)
+        });
+        blocks.take_while(|block| !block.starts.is_empty())
     }
 
     /// One more than the last id.
     pub fn end(&self) -> u32 {
-        self.starts.len() as u32
+        1 + self.blocks().map(|block| block.starts.len()).sum::<usize>() as u32
     }
 
     /// The type's three words, and those that follow them.
     pub fn entry(&self, id: u32) -> Option<([u32; 3], &[u32])> {
-        if id == 0 {
+        // Id 0 is `void`, which has no entry.
+        let Some(index) = (id as usize).checked_sub(1) else {
             return Some(([0; 3], &[]));
-        }
-        let start = *self.starts.get(id as usize)? as usize;
+        };
+        let numbered = self.blocks.get(index / BLOCK)?.get();
+        let block = numbered.or_else(|| self.blocks().nth(index / BLOCK))?;
+        let start = *block.starts.get(index % BLOCK)? as usize;
         let (header, rest) = words_of(&self.bytes)[start..].split_first_chunk()?;
         Some((*header, &rest[..trailing_words(header[1])?]))
     }
 
+    /// Each id, with the index of the type's first word.
+    fn of_kind(&self, kind: u32) -> impl Iterator<Item = (u32, usize)> {
+        let numbered = (1..).step_by(BLOCK).zip(self.blocks());
+        numbered.flat_map(move |(first, block)| {
+            let found = memchr::memchr_iter(kind as u8, &block.kinds);
+            found.map(move |index| (first + index as u32, block.starts[index] as usize))
+        })
+    }
+
     pub fn ids_of(&self, kind: u32) -> impl Iterator<Item = u32> {
-        let numbered = (0..).zip(&self.kinds);
-        numbered.filter_map(move |(id, &own)| (u32::from(own) == kind).then_some(id))
+        self.of_kind(kind).map(|(id, _)| id)
     }
 
     pub fn find(&self, kind: u32, name: &str) -> Option<u32> {
         let words = words_of(&self.bytes);
-        let name_of = |id: u32| words[self.starts[id as usize] as usize];
-        self.ids_of(kind).find(|&id| self.is_at(name_of(id), name))
+        let is_named = |&(_, start): &(u32, usize)| self.is_at(words[start], name);
+        Some(self.of_kind(kind).find(is_named)?.0)
     }
 
     /// Whether the string at `offset` is `name`.
@@ -110,16 +159,22 @@ pub fn kind_of(info: u32) -> u32 {
 
 /// What follows the three words that start an entry. `None` for a kind that we do not know.
 pub fn trailing_words(info: u32) -> Option<usize> {
-    let count = (info & 0xff_ffff) as usize;
-    Some(match kind_of(info) {
-        sys::BTF_KIND_INT | sys::BTF_KIND_VAR | sys::BTF_KIND_DECL_TAG => 1,
-        sys::BTF_KIND_ARRAY => 3,
-        sys::BTF_KIND_ENUM | sys::BTF_KIND_FUNC_PROTO => 2 * count,
-        sys::BTF_KIND_STRUCT
-        | sys::BTF_KIND_UNION
-        | sys::BTF_KIND_DATASEC
-        | sys::BTF_KIND_ENUM64 => 3 * count,
-        ..=sys::BTF_KIND_TYPE_TAG => 0,
-        _ => return None,
-    })
+    /// By kind: the words that it always has, and those for each of its members. A branch here
+    /// would be mispredicted for most types.
+    const WORDS: [[u8; 2]; sys::BTF_KIND_ENUM64 as usize + 1] = {
+        let mut words = [[0; 2]; _];
+        words[sys::BTF_KIND_INT as usize] = [1, 0];
+        words[sys::BTF_KIND_VAR as usize] = [1, 0];
+        words[sys::BTF_KIND_DECL_TAG as usize] = [1, 0];
+        words[sys::BTF_KIND_ARRAY as usize] = [3, 0];
+        words[sys::BTF_KIND_ENUM as usize] = [0, 2];
+        words[sys::BTF_KIND_FUNC_PROTO as usize] = [0, 2];
+        words[sys::BTF_KIND_STRUCT as usize] = [0, 3];
+        words[sys::BTF_KIND_UNION as usize] = [0, 3];
+        words[sys::BTF_KIND_DATASEC as usize] = [0, 3];
+        words[sys::BTF_KIND_ENUM64 as usize] = [0, 3];
+        words
+    };
+    let [always, each] = WORDS.get(kind_of(info) as usize)?.map(usize::from);
+    Some(always + each * (info & 0xff_ffff) as usize)
 }

@@ -13,6 +13,7 @@ use super::{Operand, Var};
 /// The encoder keeps `r4` and `r5` for values on their way to and from the stack.
 const ANY: [u8; 8] = [1, 2, 3, 0, 6, 7, 8, 9];
 const PRESERVED: [u8; 4] = [6, 7, 8, 9];
+const OFTEN: u32 = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Home {
@@ -108,6 +109,8 @@ pub(super) fn allocate(code: &[Inst], lives: &[Life]) -> (Vec<Home>, u32) {
         } = &lives[var];
         let length: u32 = ranges.iter().map(|(start, end)| end - start + 1).sum();
         match outlives_call {
+            // On the stack, it would double the cost of each use of scratch space.
+            true if var == Var::SCRATCH.index() && *reads >= OFTEN => (0, 0),
             true => (0, length / reads),
             false => (1, ranges[ranges.len() - 1].0),
         }

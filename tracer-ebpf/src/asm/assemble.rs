@@ -59,6 +59,7 @@ impl Builder {
             slots_start: deepest_stack,
             labels: vec![0; labels as usize],
             jumps: Vec::new(),
+            spare_holds: None,
         };
         if encoder.encode(&code, &unassigned).is_none() {
             self.refuse(EngineError::new(

@@ -29,6 +29,8 @@ pub(super) struct Encoder<'a> {
     pub slots_start: u32,
     pub labels: Vec<usize>,
     pub jumps: Vec<(usize, Label)>,
+    /// The map value's address that the first spare register is known to hold.
+    pub spare_holds: Option<Reference>,
 }
 
 impl Encoder<'_> {
@@ -58,7 +60,10 @@ impl Encoder<'_> {
                 sites.pop_if(|(start, _)| *start == here);
                 sites.push((here, site));
             }
-            Inst::Label(label) => self.labels[label.index()] = self.function.insns.len(),
+            Inst::Label(label) => {
+                self.labels[label.index()] = self.function.insns.len();
+                self.spare_holds = None;
+            }
             Inst::Move { dst, src } => self.assign(dst, self.value(src)),
             Inst::Alu {
                 op,
@@ -187,6 +192,11 @@ impl Encoder<'_> {
     }
 
     fn put(&mut self, code: u8, dst: u8, src: u8, offset: i16, immediate: i32) {
+        let class = u32::from(code & 7);
+        let only_reads = matches!(class, sys::BPF_ST | sys::BPF_STX);
+        if dst == SPARE[0] && !only_reads || code == opcode::CALL {
+            self.spare_holds = None;
+        }
         self.function.insns.push(Insn {
             code,
             dst,
@@ -321,6 +331,18 @@ impl Encoder<'_> {
 
     /// A base register and an offset from it.
     fn address(&mut self, place: Place) -> (u8, i16) {
+        if let Base::Value(map) = place.base {
+            if let Some(Reference::Value(held, start)) = self.spare_holds
+                && let Ok(offset) = i16::try_from(place.offset - start)
+                && held == map
+            {
+                return (SPARE[0], offset);
+            }
+            let address = Reference::Value(map, place.offset);
+            self.load(SPARE[0], Value::Reference(address));
+            self.spare_holds = Some(address);
+            return (SPARE[0], 0);
+        }
         match i16::try_from(place.offset) {
             Ok(offset) => {
                 let base = self.value(Place::new(place.base, 0).into());

@@ -9,7 +9,6 @@ mod explain;
 mod limits;
 mod link;
 mod needs;
-mod parallel;
 mod pinned;
 pub mod plan;
 mod release;
@@ -33,7 +32,7 @@ use self::plan::Role;
 use self::source::Source;
 use self::ticker::Ticker;
 use self::unit::LoadedUnit;
-use crate::load::Loaded;
+use crate::load::{Loaded, parallel};
 use crate::syscalls::Deferral;
 
 pub struct Attacher {
@@ -52,14 +51,14 @@ impl Attacher {
             let mut limit = getrlimit(Resource::Nofile);
             limit.current = limit.maximum;
             let _ = setrlimit(Resource::Nofile, limit);
-            // Once there are threads, each growth of the descriptor table waits a grace period.
-            drop(rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), 1023));
+            parallel::make_room_for_descriptors();
         }
         let load = |unit: plan::Unit| match unit.events[0].source {
             source::Source::Uprobe(_) => LoadedUnit::load(unit, loaded, plan.user_process),
             _ => LoadedUnit::load(unit, loaded, plan.process),
         };
-        let units = parallel::map(plan.units, load).into_iter();
+        let size = |unit: &plan::Unit| loaded.object.length(unit.entry);
+        let units = parallel::map(plan.units, size, load).into_iter();
         Ok(Self {
             units: units.collect::<Result<_>>()?,
             loaded: loaded.clone(),

@@ -6,6 +6,7 @@ use sonde_dsl::types::Int;
 use super::Cast;
 use super::{Buffer, Bytes, Emitter};
 use crate::asm::{Control, Helper, Label, Linkage, Operand, Place, Var};
+use crate::faults::{self, Counter};
 use crate::kernel_types;
 
 /// The helpers for the kernel's memory and for the process's.
@@ -25,6 +26,12 @@ impl Emitter<'_> {
                 int,
             } => {
                 let address = self.word(address);
+                if let Some(cast) = self.cast_for(space).filter(|_| !self.save_stack) {
+                    let address = self.add(address, offset);
+                    let value = self.load_or_count(cast, space, address, int);
+                    self.define(dst, value);
+                    return self.keep_exposed_scratch();
+                }
                 let value = self.read_int(space, address, offset, int, Some(failed));
                 self.define(dst, value);
                 self.jump(done);
@@ -71,9 +78,59 @@ impl Emitter<'_> {
         }
         self.fault(Cause::ReadFailed);
         self.bind(done);
+        self.keep_exposed_scratch();
+    }
+
+    fn keep_exposed_scratch(&mut self) {
         if self.variables.exposes_scratch {
             self.need_scratch();
         }
+    }
+
+    fn cast_for(&self, space: Space) -> Option<Cast> {
+        // The nanoseconds saved are not worth reading the kernel's types for.
+        let worthwhile = space != Space::User && self.is_hot() && kernel_types::are_read();
+        worthwhile.then(Cast::available).flatten()
+    }
+
+    /// Scripts have many such loads, so all but the load itself is one routine.
+    fn load_or_count(&mut self, cast: Cast, space: Space, address: Var, int: Int) -> Var {
+        let Counter { table, index } = self.faults.counter(self, Cause::ReadFailed);
+        let name = format!("read_{space:?}_or_count_{}", table.offset).to_lowercase();
+        let routine = self.routine(&name, Linkage::Global, |cx, [address, size, index]| {
+            cx.read_checked(cast, space, address, size);
+            faults::count_in(cx, table, index);
+        });
+        let unsigned = Int {
+            signed: false,
+            ..int
+        };
+        let value = cast.load(self, address, unsigned);
+        self.when(value.equals(0), |cx| {
+            // A global function takes only plain numbers.
+            let address = cx.untype(address);
+            let checked = cx.call_function(routine, (address, u32::from(int.bytes), index));
+            cx.set(value, checked);
+        });
+        self.wrap(value, int)
+    }
+
+    /// In a routine, for a load that gave 0: returns the `size` bytes at `address`, or falls through.
+    fn read_checked(&mut self, cast: Cast, space: Space, address: Var, size: Var) {
+        let within = self.and(address, cast.block_size() - 1);
+        let end = self.add(within, size);
+        self.when(end.below(cast.block_size() + 1), |cx| {
+            let block = cx.sub(address, within);
+            let bits = cast.any_bits(cx, block);
+            cx.when(bits.differs(0), |cx| cx.ret(0));
+        });
+        let (landing, size) = (self.stack(8), self.clamp(size, 8));
+        self.store_word(landing, 0);
+        let status = self.call_reader(BYTES, space, landing, size.into(), address.into());
+        self.when(status.equals(0), |cx| {
+            let word = cx.load_word(landing);
+            cx.ret(word);
+        });
     }
 
     /// Reads an integer of traced memory. If that fails it gives 0 and jumps to `failed`, if given.
@@ -87,10 +144,7 @@ impl Emitter<'_> {
         failed: Option<Label>,
     ) -> Var {
         let address = self.add(address, offset);
-        // The nanoseconds saved are not worth reading the kernel's types for.
-        let worthwhile = space != Space::User && self.is_hot() && kernel_types::are_read();
-        let cast = worthwhile.then(Cast::available).flatten();
-        let Some(cast) = cast else {
+        let Some(cast) = self.cast_for(space) else {
             return self.read_with_helper(space, address, int, failed);
         };
         let value = cast.load(self, address, int);
@@ -120,19 +174,8 @@ impl Emitter<'_> {
         };
         // Gives the `size` bytes at `address`, or `otherwise`.
         let routine = self.routine(name, Linkage::Global, |cx, [address, size, otherwise]| {
-            let within = cx.and(address, cast.block_size() - 1);
-            let end = cx.add(within, size);
-            cx.when(end.below(cast.block_size() + 1), |cx| {
-                let block = cx.sub(address, within);
-                let bits = cast.any_bits(cx, block);
-                cx.when(bits.differs(0), |cx| cx.ret(0));
-            });
-            let (landing, size) = (cx.stack(8), cx.clamp(size, 8));
-            cx.store_word(landing, 0);
-            let status = cx.call_reader(BYTES, space, landing, size.into(), address.into());
-            cx.when(status.differs(0), |cx| cx.ret(otherwise));
-            let word = cx.load_word(landing);
-            cx.ret(word);
+            cx.read_checked(cast, space, address, size);
+            cx.ret(otherwise);
         });
         // A global function takes only plain numbers.
         let address = self.untype(address);

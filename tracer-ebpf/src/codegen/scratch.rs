@@ -11,7 +11,7 @@ use sonde_dsl::ir::Cause;
 use sonde_dsl::types::Int;
 
 use super::Emitter;
-use crate::asm::{Base, Builder, Control, Helper, Linkage, Operand, Place, Var};
+use crate::asm::{Alu, Base, Builder, Control, Helper, Linkage, Operand, Place, Var};
 use crate::gate;
 use crate::object::{FunctionRef, MapRef, MapSpec};
 
@@ -157,24 +157,23 @@ impl Emitter<'_> {
         self.set_site(probe.site);
         self.fault(Cause::NestedTooDeep);
         self.ret(0);
+        // Every way to a slot ends in one look-up. The verifier tells the pointers of two apart, and
+        // would walk the whole body for each.
         let claim = |b: &mut Builder| {
-            b.block(|b, claimed| {
-                let take = |b: &mut Builder, pointer: Var| {
-                    b.set_scratch(pointer);
-                    b.jump(claimed);
-                };
-                let pointer = match claim_spare {
-                    Some(claim_spare) => {
-                        let cpu = b.call(Helper::Cpu, ());
-                        let own = b.add(cpu, 1);
-                        try_slot(b, map, own, take);
-                        b.call_function(claim_spare, ())
-                    }
-                    None => look_up(b, map, 0),
-                };
-                b.jump_if(pointer.equals(0), failed);
-                take(b, pointer);
-            });
+            let slot = b.var(0);
+            if let Some(claim_spare) = claim_spare {
+                b.block(|b, claimed| {
+                    let cpu = b.call(Helper::Cpu, ());
+                    b.alu_into(slot, Alu::Add, cpu.into(), 1.into());
+                    try_slot(b, map, slot, |b| b.jump(claimed));
+                    let spare = b.call_function(claim_spare, ());
+                    b.jump_if(spare.equals(0), failed);
+                    b.set(slot, spare);
+                });
+            }
+            let pointer = look_up(b, map, slot);
+            b.jump_if(pointer.equals(0), failed);
+            b.set_scratch(pointer);
         };
         self.hold_scratch(claim, |b| {
             if attached {
@@ -211,27 +210,27 @@ fn look_up(b: &mut Builder, map: MapRef, slot: impl Into<Operand>) -> Var {
     })
 }
 
-/// Runs `claimed` with the slot's address if there is such a slot and it was free.
-fn try_slot(b: &mut Builder, map: MapRef, slot: Var, claimed: impl FnOnce(&mut Builder, Var)) {
+/// Runs `claimed` if there is such a slot and it was free.
+fn try_slot(b: &mut Builder, map: MapRef, slot: Var, claimed: impl FnOnce(&mut Builder)) {
     let pointer = look_up(b, map, slot);
     b.when(pointer.differs(0), |b| {
         let others = b.try_claim(pointer.at(CLAIMED.offset as u32));
         b.when(others.equals(0), |b| {
             b.store_word(pointer.at(NUMBER.offset as u32), slot);
-            claimed(b, pointer);
+            claimed(b);
         });
     });
 }
 
-/// A function that returns a pointer to the spare slot that it has claimed, or null.
+/// A function that returns the number of the spare slot that it has claimed, or 0.
 fn spare_routine(b: &mut Builder, map: MapRef) -> FunctionRef {
     let search_group = b.routine("claim_in_group", Linkage::Global, |b, [first]| {
         b.repeat(SPARE_GROUP, 1, |b, index, _| {
             let slot = b.add(first, index);
-            try_slot(b, map, slot, |b, _| b.ret(slot));
+            try_slot(b, map, slot, |b| b.ret(slot));
         });
     });
-    let search = b.routine("claim_spare", Linkage::Global, |b, []| {
+    b.routine("claim_spare", Linkage::Global, |b, []| {
         b.repeat(
             SPARE_GROUP * MOST_SPARE_GROUPS,
             SPARE_GROUP,
@@ -241,12 +240,5 @@ fn spare_routine(b: &mut Builder, map: MapRef) -> FunctionRef {
                 b.when(slot.differs(0), |b| b.ret(slot));
             },
         );
-    });
-    b.routine("spare_scratch", Linkage::Static, |b, []| {
-        let spare = b.call_function(search, ());
-        b.when(spare.differs(0), |b| {
-            let pointer = look_up(b, map, spare);
-            b.ret(pointer);
-        });
     })
 }

@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod calls;
+pub mod parallel;
 mod refusal;
 
 use std::io;
@@ -39,12 +40,13 @@ impl Loaded {
             globals: None,
             shown_log,
         };
-        let maps = loaded
-            .object
-            .maps
-            .iter()
-            .map(|spec| loaded.create_map(spec));
-        loaded.maps = maps.collect::<Result<_>>()?;
+        let specs = Vec::from_iter(&loaded.object.maps);
+        let create = |spec| loaded.create_map(spec);
+        let maps = match specs.iter().filter(|spec| spec.is_large()).count() {
+            0 | 1 => specs.into_iter().map(create).collect(),
+            _ => parallel::map(specs, |spec| spec.entries as usize, create),
+        };
+        loaded.maps = maps.into_iter().collect::<Result<_>>()?;
         if let Some(map) = loaded.object.constants {
             // SAFETY: the object keeps the map's value size equal to the length of its constants.
             unsafe { calls::fill_and_freeze(loaded.map(map), &loaded.object.constant_bytes) }

@@ -53,6 +53,8 @@ struct Home {
     slot: Place,
     /// The key, shifted.
     mark: Var,
+    /// Has high bits set for a key that needs all its bits, and so has no slot.
+    misfit: Var,
 }
 
 impl Slots {
@@ -70,20 +72,19 @@ impl Slots {
         })
     }
 
-    /// Goes to `unfit` for a key that needs all its bits.
-    fn home(&self, cx: &mut Emitter<'_>, key: Leaf, unfit: Label) -> Home {
+    fn home(&self, cx: &mut Emitter<'_>, key: Leaf) -> Home {
         let key = match key {
             Leaf::Word(word) => cx.word(word),
             Leaf::Data(_) => unreachable!("only maps keyed by a word have slots"),
         };
         let mark = cx.shl(key, FLAG_BITS);
         let restored = cx.alu(Alu::SignedShr, mark, FLAG_BITS);
-        cx.jump_if(restored.differs(key), unfit);
+        let misfit = cx.xor(restored, key);
         let hash = cx.mul(key, SCRAMBLE);
         let index = cx.shr(hash, 64 - self.count.ilog2());
         let offset = cx.mul(index, self.stride);
         let slot = cx.index(self.memory.place(), offset);
-        Home { slot, mark }
+        Home { slot, mark, misfit }
     }
 
     /// The cell that `state` names.
@@ -99,7 +100,8 @@ impl Slots {
     /// Goes to `found` with the value loaded, or falls through.
     pub fn get(&self, cx: &mut Emitter<'_>, key: Leaf, cell: &Cell, value: &[Dest], found: Label) {
         cx.block(|cx, absent| {
-            let home = self.home(cx, key, absent);
+            let home = self.home(cx, key);
+            cx.jump_if(home.misfit.differs(0), absent);
             let state = cx.load_word(home.slot);
             home.jump_unless_present(cx, state, absent);
             let at = self.cell(cx, &home, state);
@@ -115,8 +117,8 @@ impl Slots {
         });
     }
 
-    /// Goes to `done`, or falls through if the key belongs in the pools. `jump_if_pooled` is for a
-    /// key that went there while its slot was taken.
+    /// Goes to `done`, or falls through if the key belongs in the pools. Before that, or before it takes a
+    /// slot, `replace_pooled` goes to `done` if the key is already there.
     pub fn set(
         &self,
         cx: &mut Emitter<'_>,
@@ -124,17 +126,19 @@ impl Slots {
         cell: &Cell,
         value: &[Leaf],
         done: Label,
-        jump_if_pooled: impl FnOnce(&mut Emitter<'_>, Label),
+        replace_pooled: impl FnOnce(&mut Emitter<'_>),
     ) {
         cx.block(|cx, elsewhere| {
-            let home = self.home(cx, key, elsewhere);
+            let home = self.home(cx, key);
             let state = cx.load_word(home.slot);
             cx.block(|cx, contested| {
                 let flags = cx.xor(state, home.mark);
+                let flags = cx.or(flags, home.misfit);
                 let flags = cx.or(flags, SECOND);
                 cx.when(flags.differs(PRESENT | SECOND), |cx| {
+                    replace_pooled(cx);
+                    cx.jump_if(home.misfit.differs(0), elsewhere);
                     cx.jump_if(state.differs(0), contested);
-                    jump_if_pooled(cx, elsewhere);
                 });
                 let ours = cx.or(state, home.mark);
                 let claimed = cx.or(ours, WRITING);
@@ -165,7 +169,8 @@ impl Slots {
     /// Sets `found` to 1 if the key was in its slot.
     pub fn delete(&self, cx: &mut Emitter<'_>, key: Leaf, found: Option<Var>) {
         cx.block(|cx, absent| {
-            let home = self.home(cx, key, absent);
+            let home = self.home(cx, key);
+            cx.jump_if(home.misfit.differs(0), absent);
             let state = cx.load_word(home.slot);
             home.jump_unless_present(cx, state, absent);
             // If a probe is setting the key, that comes just after the deletion.

@@ -28,6 +28,12 @@ impl Object {
         found
     }
 
+    /// The instructions of a program.
+    pub fn length(&self, entry: FunctionRef) -> usize {
+        let functions = self.reachable_from(entry).into_iter();
+        functions.map(|each| self.function(each).insns.len()).sum()
+    }
+
     /// Whether every chain of calls fits in the stack, as the oldest verifier counts.
     pub fn fits_stack(&self) -> bool {
         const STACK_BYTES: u32 = 512;

@@ -63,6 +63,15 @@ impl MapSpec {
         Self::new(name, sys::BPF_MAP_TYPE_ARRAY, 4, value_size, entries)
     }
 
+    /// Whether the kernel takes longer to make it than to start a thread.
+    pub fn is_large(&self) -> bool {
+        match self.kind {
+            sys::BPF_MAP_TYPE_RINGBUF => self.entries >= 1 << 20,
+            sys::BPF_MAP_TYPE_ARRAY => self.entries.saturating_mul(self.value_size) >= 1 << 20,
+            _ => self.entries >= 1 << 14,
+        }
+    }
+
     /// Whether the kernel wants to be told the types of its keys and values.
     pub fn needs_types(&self) -> bool {
         self.kind == sys::BPF_MAP_TYPE_TASK_STORAGE

@@ -8,6 +8,7 @@ use crate::codegen::Emitter;
 use crate::features::Feature;
 use crate::maps::key::Key;
 use crate::maps::pool::Pool;
+use crate::maps::slots::Slots;
 
 impl Table {
     /// Returns whether the key is there.
@@ -60,32 +61,58 @@ impl Table {
     }
 
     pub fn set(&self, cx: &mut Emitter<'_>, leaves: &[Leaf], value: &[Leaf]) {
+        if let Some(slots) = &self.slots {
+            return self.set_with_slots(cx, slots, leaves, value);
+        }
+        let room = self.room(cx, leaves, true);
+        self.cell.store(cx, room.cell, value);
+        let error = self.perform(cx, "set", 0.into(), |cx, _| {
+            self.await_growth(cx);
+            let error = cx.var(0);
+            self.sides.writing(cx, |cx, side| {
+                self.stamp(cx, room.key, side, None);
+                self.in_pool(
+                    cx,
+                    room.key,
+                    |cx, pool| self.set_in(cx, pool, side, room, error),
+                    |cx| cx.set(error, -libc::EINVAL),
+                );
+            });
+            error
+        });
+        count_failure(cx, error);
+    }
+
+    /// Such a table has one side and one pool, and few keys go there. So the code for the pool is
+    /// short rather than fast: it tries to replace and then to insert, with no look-up.
+    fn set_with_slots(&self, cx: &mut Emitter<'_>, slots: &Slots, key: &[Leaf], value: &[Leaf]) {
+        let (pool, side, error) = (&self.pools[0], Operand::Imm(0), cx.unset());
+        let fill = |cx: &mut Emitter<'_>| {
+            let room = self.room(cx, key, true);
+            self.cell.store(cx, room.cell, value);
+            self.stamp(cx, room.key, side, None);
+            room.key.pad(cx, pool.key_size);
+            room
+        };
         cx.block(|cx, done| {
-            if let Some(slots) = &self.slots {
-                slots.set(cx, leaves[0], &self.cell, value, done, |cx, pooled| {
+            cx.block(|cx, settled| {
+                slots.set(cx, key[0], &self.cell, value, done, |cx| {
                     cx.block(|cx, absent| {
                         self.skip_if_pools_are_empty(cx, absent);
-                        let room = self.room(cx, leaves, false);
-                        self.find(cx, room.key, absent);
-                        cx.jump(pooled);
+                        let outcome = cx.scope(|cx| {
+                            let room = fill(cx);
+                            pool.replace(cx, room.key.place, room.cell)
+                        });
+                        cx.set(error, outcome);
+                        cx.jump_if(error.differs(-libc::ENOENT), settled);
                     });
                 });
-            }
-            let room = self.room(cx, leaves, true);
-            self.cell.store(cx, room.cell, value);
-            let error = self.perform(cx, "set", 0.into(), |cx, _| {
+                let room = fill(cx);
                 self.await_growth(cx);
-                let error = cx.var(0);
-                self.sides.writing(cx, |cx, side| {
-                    self.stamp(cx, room.key, side, None);
-                    self.in_pool(
-                        cx,
-                        room.key,
-                        |cx, pool| self.set_in(cx, pool, side, room, error),
-                        |cx| cx.set(error, -libc::EINVAL),
-                    );
-                });
-                error
+                let outcome = self.insert(cx, pool, side, room.key, room.cell);
+                cx.set(error, outcome);
+                // Another probe has set the key meanwhile, which might have come just after.
+                cx.jump_if(error.equals(-libc::EEXIST), done);
             });
             count_failure(cx, error);
         });
