@@ -7,6 +7,7 @@ mod dist;
 mod guest;
 mod layouts;
 mod packages;
+mod startup_order;
 mod test;
 
 use std::os::unix::process::CommandExt;
@@ -41,6 +42,8 @@ enum Task {
     },
     /// Write the tables of the interpreters' layouts
     Layouts,
+    /// Write the list of functions that the linker keeps together
+    StartupOrder(startup_order::Options),
     /// Run a shell command as root on another kernel, in QEMU
     Guest {
         /// Give up after this many seconds
@@ -71,6 +74,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::Dist(options) => dist::run(&options).map(|()| ExitCode::SUCCESS),
         Task::Runtimes { names } => test::runtimes(&names).map(|()| ExitCode::SUCCESS),
         Task::Layouts => layouts::run().map(|()| ExitCode::SUCCESS),
+        Task::StartupOrder(options) => startup_order::run(&options).map(|()| ExitCode::SUCCESS),
         Task::Guest {
             timeout,
             kernel,
