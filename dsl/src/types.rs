@@ -232,6 +232,28 @@ impl Type {
     /// Bytes in the text of a [`Type::Dynamic`]: more than any event has.
     pub const LONGEST_DYNAMIC: u32 = 1 << 24;
 
+    /// A `float` or a `double`. To a script it is an array of one word, its bits, and the name of
+    /// that word's type has it printed as the number that it is.
+    pub fn float(bytes: u8) -> Type {
+        let bits = Enum {
+            name: if bytes == 4 { "float" } else { "double" }.into(),
+            int: Int::new(bytes, false),
+            variants: Vec::new(),
+        };
+        Type::Array(Arc::new(Type::Enum(bits.into())), 1)
+    }
+
+    /// `float` or `double`, for what [`Self::float`] makes.
+    pub fn float_name(&self) -> Option<&str> {
+        let Type::Array(element, 1) = self else {
+            return None;
+        };
+        match &**element {
+            Type::Enum(bits) if ["float", "double"].contains(&&*bits.name) => Some(&bits.name),
+            _ => None,
+        }
+    }
+
     pub fn pointer_to(self) -> Type {
         Type::Pointer(Arc::new(self))
     }
@@ -348,6 +370,9 @@ impl Type {
 
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(name) = self.float_name() {
+            return f.write_str(name);
+        }
         match self {
             Type::Void => f.write_str("void"),
             Type::Bool => f.write_str("bool"),

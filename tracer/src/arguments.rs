@@ -81,6 +81,9 @@ pub struct Arguments {
     /// With -p or -c: trace that process and its descendants, and no other
     #[arg(long, requires = "target")]
     pub follow: bool,
+    /// Trace only this cgroup and those under it
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["target", "container", "pod"])]
+    pub cgroup: Option<String>,
     /// Trace only this container, by name or id; probes' paths are its own
     #[arg(long, value_name = "NAME", conflicts_with = "target")]
     pub container: Option<String>,

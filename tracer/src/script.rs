@@ -122,7 +122,10 @@ fn settings(arguments: &Arguments) -> Result<Settings> {
     };
     let chosen =
         crate::containers::choose(arguments.container.as_deref(), arguments.pod.as_deref())?;
-    let cgroup = chosen.as_ref().map(|it| it.cgroup_id()).transpose()?;
+    let cgroup = match &arguments.cgroup {
+        Some(path) => Some(crate::tools::cgroup_id(path)?),
+        None => chosen.as_ref().map(|it| it.cgroup_id()).transpose()?,
+    };
     Ok(Settings {
         is_one_of_many: false,
         compiler: sonde_dsl::Options {

@@ -22,6 +22,23 @@ pub(super) const BUILTINS: &[Builtin] = &[
         lower: |c, call| send_for_map(c, call, Action::Clear, &[]),
     },
     Builtin {
+        names: &["pinned_has_key"],
+        arity: 2..=2,
+        doc: "
+            bool pinned_has_key(string path, uint64 key)
+
+            Whether a BPF hash map that another program has pinned, such as `/sys/fs/bpf/cgroups`, has
+            this key now. The path is a literal, and the map's keys are 8 bytes long.
+        ",
+        lower: |c, call| {
+            let path = c.literal_bytes(&call[0], &call.role("path"))?;
+            let path = c.code.constant(&path);
+            let (key, _) = c.scalar(&call[1], &call.role("key"))?;
+            let found = c.code.compute(|dst| Op::PinnedHas { dst, path, key });
+            Ok(Value::word(Type::Bool, found))
+        },
+    },
+    Builtin {
         names: &["zero"],
         arity: 1..=1,
         doc: "

@@ -242,6 +242,7 @@ fn formatted_value(c: &mut Checker, call: &Call, style: Style, argument: &Expr) 
 pub(super) fn check_fit(c: &Checker, call: &Call, style: Style, ty: &Type) -> Result<()> {
     let expected = match style {
         Style::Text => return Ok(()),
+        Style::Fixed if ty.float_name().is_some() => None,
         Style::Buffer | Style::EscapedBuffer | Style::HexBuffer => {
             (!matches!(ty, Type::Buffer(_))).then_some("buffer")
         }

@@ -139,6 +139,7 @@ impl<W: World> Run<'_, W> {
                 Op::Fault(cause) => self.faults.count(site, cause),
                 Op::Signal { .. } | Op::WriteUser { .. } | Op::Override { .. }
                 | Op::DebugPrint { .. } => self.act(op),
+                Op::PinnedHas { dst, .. } => frame.set(dst, 0),
                 Op::SocketCookie { dst, socket } => {
                     frame.set(dst, self.world.socket_cookie(frame.word(socket)));
                 }

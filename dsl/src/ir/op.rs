@@ -68,6 +68,8 @@ pub enum Op {
     Aggregate { map: MapId, key: Vec<Leaf>, value: Word },
     MapDelete { map: MapId, key: Vec<Leaf>, found: Option<Reg> },
     MapLength { dst: Reg, map: MapId },
+    /// 1 if the BPF map that another program pinned at `path` has this 8-byte key, else 0.
+    PinnedHas { dst: Reg, path: ConstId, key: Word },
 
     // Effects.
     /// Sends the leaves of [`super::Event::arguments`] to user space.

@@ -118,6 +118,7 @@ impl Program {
             Op::WriteUser { .. } => "write_user".into(),
             Op::Override { .. } => "override".into(),
             Op::DebugPrint { format, .. } => format!("debug {}", self.leaf(Leaf::Data(Data::Const(*format)))),
+            Op::PinnedHas { .. } => "pinned_has".into(),
             Op::SocketCookie { .. } => "socket_cookie".into(),
             Op::If { .. } => "if".into(),
             Op::Loop { .. } => "loop".into(),

@@ -63,6 +63,7 @@ macro_rules! operands {
             | Op::Unary { dst, src, .. }
             | Op::Lookup { dst, index: src, .. }
             | Op::Load { dst, address: src, .. }
+            | Op::PinnedHas { dst, key: src, .. }
             | Op::Signal { result: dst, signal: src, .. }
             | Op::SocketCookie { dst, socket: src } => { $visit!(Word, src); $visit!(Reg, dst) }
             Op::Binary { dst, left, right, .. }

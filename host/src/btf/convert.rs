@@ -70,6 +70,7 @@ impl Module {
                     encoding & sys::BTF_INT_SIGNED != 0 || entry.name() == "char",
                 ),
             },
+            sys::BTF_KIND_FLOAT if matches!(size, 4 | 8) => Type::float(size as u8),
             sys::BTF_KIND_FLOAT => integer(size, false),
             sys::BTF_KIND_PTR => self.pointee(entry.size_or_type).pointer_to(),
             sys::BTF_KIND_ARRAY => {

@@ -139,6 +139,7 @@ impl Node<'_> {
         match self.tag() {
             gimli::DW_TAG_base_type => match self.encoding() {
                 Some(gimli::DW_ATE_boolean) if size == 1 => Type::Bool,
+                Some(gimli::DW_ATE_float) if matches!(size, 4 | 8) => Type::float(size as u8),
                 Some(gimli::DW_ATE_signed | gimli::DW_ATE_signed_char) => integer(size, true),
                 _ => integer(size, self.name() == "char"),
             },

@@ -122,7 +122,7 @@ fn expand(request: &Request<'_>) -> Result<Vec<ProbePoint>> {
     }
     let settings = &request.machine.settings;
     let has_program = settings.pid.is_some() || settings.command.is_some();
-    let wanted = Wanted::parse(request, has_program.then_some(""))?;
+    let mut wanted = Wanted::parse(request, has_program.then_some(""))?;
     let (pattern, offset) = split_offset(wanted.function)?;
     if offset.is_some() && request.kind == ProbeKind::Uretprobe {
         return Err(invalid("Offset not allowed"));
@@ -139,6 +139,10 @@ fn expand(request: &Request<'_>) -> Result<Vec<ProbePoint>> {
     let binaries = request
         .machine
         .binaries(&request.name.provider, wanted.file)?;
+    // Where no symbol has the name, it may be that of a C++ or Rust function.
+    if let ([(_, binary)], false) = (&binaries[..], wanted.demangled) {
+        wanted.demangled = wanted.functions(binary, pattern).is_empty();
+    }
     let mut points = Vec::new();
     for (file, binary) in &binaries {
         for function in wanted.functions(binary, pattern) {

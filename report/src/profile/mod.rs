@@ -4,6 +4,7 @@
 //! distinct stacks and not the number of samples.
 
 mod diff;
+mod focus;
 mod formats;
 mod frame;
 mod functions;

@@ -7,6 +7,7 @@ use sonde_dsl::record::Record;
 use sonde_dsl::types::{Arithmetic, Type};
 
 use super::escape::quoted;
+use super::value::padded;
 
 /// Whole for as long as that is exact.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -29,6 +30,7 @@ impl Number {
                 let fraction = Self::quotient(excess.into(), 1 << FieldPart::EXCESS_BITS);
                 Self::Whole(nearest.into()).apply(Arithmetic::Add, fraction)
             }
+            _ if ty.float_name().is_some() => Self::Real(float(ty, record.bytes())),
             _ => {
                 let word = record.word();
                 Self::Whole(ty.as_int().map_or(0, |int| int.number(word)))
@@ -89,6 +91,14 @@ impl Number {
         rank(self)
             .partial_cmp(&rank(other))
             .unwrap_or(Ordering::Equal)
+    }
+}
+
+/// The value of a [`Type::float`]. A `float` keeps its own shortest digits: 0.1, not 0.10000000149.
+pub fn float(ty: &Type, bytes: &[u8]) -> f64 {
+    match ty.size() {
+        4 => (f32::from_le_bytes(padded(bytes)).to_string().parse()).unwrap_or(f64::NAN),
+        _ => f64::from_le_bytes(padded(bytes)),
     }
 }
 

@@ -257,6 +257,10 @@ fn scalar(out: &mut Vec<u8>, ty: &Type, word: u64, notation: Notation) {
 fn block(out: &mut Vec<u8>, ty: &Type, bytes: &[u8], in_struct: bool, notation: Notation) {
     let from = |offset: usize| bytes.get(offset..).unwrap_or_default();
     match ty {
+        _ if ty.float_name().is_some() => match number::float(ty, bytes) {
+            number if notation == Notation::Json && !number.is_finite() => out.extend(b"null"),
+            number => _ = write!(out, "{number:?}"),
+        },
         Type::Array(element, _) if in_struct && **element == Type::Int(Int::I8) => {
             c_string(out, bytes, ty.size(), notation);
         }

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use super::{Datum, Entry};
+use crate::profile::printable;
 use crate::profile::rows::expand;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -20,6 +21,10 @@ pub enum Style {
     Errno,
     /// Each word between quotes.
     Quoted,
+    /// A symbol's name, and nothing for an address that has none.
+    Name,
+    /// The same, after a space and in parentheses.
+    Aside,
 }
 
 #[derive(Debug, Clone)]
@@ -41,6 +46,8 @@ impl Style {
             "status" => Style::ExitStatus,
             "errno" => Style::Errno,
             "quoted" => Style::Quoted,
+            "name" => Style::Name,
+            "aside" => Style::Aside,
             _ => {
                 let (divisor, decimals) = word.strip_prefix('/')?.split_once('.')?;
                 Style::Scaled(divisor.parse().ok()?, decimals.parse().ok()?)
@@ -85,6 +92,10 @@ impl Style {
                 datum.words().map(quoted).collect::<Vec<_>>().join(" ")
             }
             (Style::Quoted, _) => format!("\"{}\"", datum.text().replace('"', "\\\"")),
+            (Style::Name | Style::Aside, Datum::Text(name)) if name.starts_with(b"0x") => {
+                String::new()
+            }
+            (Style::Aside, _) => format!(" ({})", datum.text()),
             _ => datum.text(),
         }
     }
@@ -103,12 +114,12 @@ impl Column {
         })
     }
 
-    pub fn write_headings(columns: &[Column], out: &mut Vec<u8>) {
-        write_line(columns, out, |column| column.heading.clone());
+    pub fn write_headings(columns: &[Column], as_csv: bool, out: &mut Vec<u8>) {
+        write_line(columns, as_csv, out, |column| column.heading.clone());
     }
 
-    pub fn write_row(columns: &[Column], entry: &Entry, out: &mut Vec<u8>) {
-        write_line(columns, out, |column| {
+    pub fn write_row(columns: &[Column], entry: &Entry, as_csv: bool, out: &mut Vec<u8>) {
+        write_line(columns, as_csv, out, |column| {
             let text = |source: &str| {
                 let datum = entry.get(source);
                 datum.map_or("-".into(), |datum| column.style.apply(&datum))
@@ -121,7 +132,31 @@ impl Column {
     }
 }
 
-fn write_line(columns: &[Column], out: &mut Vec<u8>, text: impl Fn(&Column) -> String) {
+/// Text that stays one cell, and that a spreadsheet does not take for a formula.
+pub fn csv_cell(text: &str) -> String {
+    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) {
+        "'"
+    } else {
+        ""
+    };
+    let text = format!("{guard}{}", printable(text));
+    match text.contains([',', '"']) {
+        true => format!("\"{}\"", text.replace('"', "\"\"")),
+        false => text,
+    }
+}
+
+fn write_line(
+    columns: &[Column],
+    as_csv: bool,
+    out: &mut Vec<u8>,
+    text: impl Fn(&Column) -> String,
+) {
+    if as_csv {
+        let cells = Vec::from_iter(columns.iter().map(|column| csv_cell(&text(column))));
+        let _ = writeln!(out, "{}", cells.join(","));
+        return;
+    }
     let start = out.len();
     for column in columns {
         let (text, width) = (text(column), column.width.unsigned_abs() as usize);

@@ -10,6 +10,9 @@ use super::Statistics;
 use crate::profile::rows::{NamedFrame, name_frames};
 use crate::script::{Notation, Values, for_terminal};
 
+/// The map that has the largest of the values in a tool's histogram.
+const MOST: &str = "@most";
+
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Datum {
     Number(i128),
@@ -114,7 +117,12 @@ impl Entry {
         let number = self
             .of_map(map)
             .and_then(|statistics| statistics.get(statistic));
-        Some(Datum::Number(number.unwrap_or(0)))
+        // A percentile is the middle of a bucket, which can lie past the largest value in it.
+        let most = self.of_map(MOST).and_then(|most| most.get(""));
+        let most = most.filter(|_| statistic.starts_with('p'));
+        Some(Datum::Number(
+            number.unwrap_or(0).min(most.unwrap_or(i128::MAX)),
+        ))
     }
 
     pub fn of_map(&self, map: &str) -> Option<&Statistics> {
@@ -140,7 +148,14 @@ impl Entry {
                     frames
                         .iter()
                         .skip(skip)
-                        .map(|frame| Datum::Text(frame.clone().into()).text()),
+                        .map(|frame| {
+                            if several {
+                                abridged(frame)
+                            } else {
+                                frame.clone()
+                            }
+                        })
+                        .map(|frame| Datum::Text(frame.into()).text()),
                 )
                 .collect()
         };
@@ -162,5 +177,64 @@ impl Entry {
             let cells: Vec<_> = stacks.iter().zip(&widths).map(cell).collect();
             let _ = writeln!(out, "        {}", cells.join("    ").trim_end());
         }
+    }
+}
+
+/// Two C++ stacks fit side by side only without their parameters and template arguments.
+fn abridged(frame: &str) -> String {
+    let (mut short, mut depth) = (String::new(), 0);
+    for character in frame.chars() {
+        // A bracket that follows no name starts a place in a file, or one of Rust's types.
+        let follows_name =
+            short.ends_with(|last: char| last.is_alphanumeric() || "_>".contains(last));
+        match character {
+            '(' | '<' if depth > 0 || follows_name => depth += 1,
+            ')' | '>' if depth > 0 => depth -= 1,
+            _ if depth == 0 => short.push(character),
+            _ => {}
+        }
+    }
+    // An operator's brackets do not pair.
+    if depth == 0 && !frame.contains("operator") {
+        short
+    } else {
+        frame.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frames_lose_only_their_parameters() {
+        for (frame, short) in [
+            (
+                "pool<int>::wait(std::unique_lock<std::mutex>&)+0xf1",
+                "pool::wait+0xf1",
+            ),
+            ("basket (shop.py:24)", "basket (shop.py:24)"),
+            ("<module> (shop.py:1)", "<module> (shop.py:1)"),
+            ("main.(*Shop).Buy+0x1", "main.(*Shop).Buy+0x1"),
+            ("operator<(Key, Key)", "operator<(Key, Key)"),
+        ] {
+            assert_eq!(abridged(frame), short);
+        }
+    }
+
+    #[test]
+    fn no_percentile_is_past_the_largest_value() {
+        let statistics = vec![
+            (
+                "@latency".into(),
+                Statistics::Ranges([((90, 110), 1)].into()),
+            ),
+            (MOST.into(), Statistics::Number(92)),
+        ];
+        let entry = Entry {
+            statistics,
+            ..Entry::default()
+        };
+        assert_eq!(entry.get("@latency.p99"), Some(Datum::Number(92)));
     }
 }

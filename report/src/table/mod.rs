@@ -7,7 +7,7 @@ mod statistics;
 
 use std::io::Write;
 
-pub use column::{Column, Style};
+pub use column::{Column, Style, csv_cell};
 pub use entry::{Datum, Entry};
 pub use histogram::write_histogram;
 pub use statistics::{Joined, Statistics};

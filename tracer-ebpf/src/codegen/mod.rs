@@ -15,6 +15,7 @@ mod edit;
 mod inputs;
 mod ops;
 mod outline;
+mod pinned;
 mod prepare;
 mod reads;
 mod scratch;

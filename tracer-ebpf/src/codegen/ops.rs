@@ -165,6 +165,7 @@ impl Emitter<'_> {
                 format,
                 ref arguments,
             } => self.debug_print(&self.program.constants[format.index()], arguments),
+            Op::PinnedHas { dst, path, key } => self.compute(dst, |cx| cx.pinned_has(path, key)),
             Op::SocketCookie { dst, socket } => self.compute(dst, |cx| cx.socket_cookie(socket)),
 
             Op::If {

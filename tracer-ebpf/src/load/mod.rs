@@ -76,6 +76,10 @@ impl Loaded {
     /// Creates one more map, such as an inner one.
     pub fn create_map(&self, spec: &MapSpec) -> Result<OwnedFd> {
         let failed = |error| failure(&format!("create the map {}", spec.name), &error);
+        if let Some(path) = &spec.pinned_at {
+            let map = libbpf_rs::MapHandle::from_pinned_path(path).map_err(io::Error::other);
+            return (map.and_then(|map| map.as_fd().try_clone_to_owned())).map_err(failed);
+        }
         let inner = spec
             .inner
             .as_deref()

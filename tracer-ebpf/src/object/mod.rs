@@ -45,6 +45,8 @@ pub struct MapSpec {
     pub flags: u32,
     /// For a map of maps: what the inner ones are like.
     pub inner: Option<Box<MapSpec>>,
+    /// The map exists already, in this file.
+    pub pinned_at: Option<std::path::PathBuf>,
 }
 
 impl MapSpec {
@@ -139,6 +141,12 @@ impl Object {
     pub fn map(&mut self, spec: MapSpec) -> MapRef {
         self.maps.push(spec);
         MapRef(self.maps.len() as u32 - 1)
+    }
+
+    /// The same map each time that an equal one is asked for.
+    pub fn shared_map(&mut self, spec: MapSpec) -> MapRef {
+        let known = self.maps.iter().position(|known| *known == spec);
+        known.map_or_else(|| self.map(spec), |index| MapRef(index as u32))
     }
 
     /// For sizes that are known only once the code is written.

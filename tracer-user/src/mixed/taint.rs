@@ -55,6 +55,7 @@ impl<'a> Taint<'a> {
                 is_known || !self.own_addresses.contains(&Leaf::Word(address))
             }
             Op::Input { .. } | Op::Comm { .. } | Op::Stack { .. } | Op::SocketCookie { .. } => true,
+            Op::PinnedHas { .. } => true,
             _ => false,
         }
     }

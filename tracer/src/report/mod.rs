@@ -44,6 +44,9 @@ struct Arguments {
     /// Which perf or .NET event or pprof sample type to read, where there are several
     #[arg(short, long)]
     event: Option<String>,
+    /// Keep only the stacks that have a frame which matches, each from that frame
+    #[arg(long, value_name = "REGEX")]
+    focus: Option<regex_lite::Regex>,
     /// The heading of the graph
     #[arg(long)]
     title: Option<String>,
@@ -96,6 +99,10 @@ pub fn main(words: &[OsString]) -> Result<u8> {
         (_, [before, after]) => difference([before, after], event, arguments.normalize)?,
         (file, _) => read(file.as_deref().context("no file to read")?, event)?.profile,
     };
+    if let Some(pattern) = arguments.focus {
+        profile.focus(|name| pattern.is_match(name));
+        ensure!(!profile.is_empty(), "no frame matches '{pattern}'");
+    }
     profile.about.annotated |= arguments.annotations;
     if let Some(title) = arguments.title {
         profile.about.title = title;

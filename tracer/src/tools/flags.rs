@@ -12,13 +12,22 @@ use super::header::{Header, Parameter, ValueKind};
 use super::pattern;
 use crate::arguments::split_command;
 
-const OF_EVERY_TOOL: [&str; 5] = [
+const OF_EVERY_TOOL: [&str; 6] = [
     "-p --pid PIDS:ids  Only these processes, with commas between",
+    "--follow  With -p: their descendants too, such as a server's workers",
     "--cgroup PATH:text  Only this cgroup and those under it",
     "--container NAME:text  Only this container, by name or id",
     "--pod NAME:text  Only this pod, as NAME or NAMESPACE/NAME",
     "--json  Print a JSON object on each line",
 ];
+
+const OF_KERNEL_TOOLS: [&str; 2] = [
+    "--cgroupmap PATH:name  Only the cgroups whose ids are keys of this pinned BPF map",
+    "--mntnsmap PATH:name  Only the mount namespaces whose inodes are keys of this pinned BPF map",
+];
+
+/// The duration is both a flag and a trailing number. This names the form that a header leaves out.
+const OTHER_DURATION: &str = "seconds";
 
 const OF_STACK_TOOLS: [&str; 4] = [
     "-f --folded  Print folded stacks",
@@ -29,7 +38,8 @@ const OF_STACK_TOOLS: [&str; 4] = [
 ];
 
 /// A tool takes these with `shared:`, which also gives their letters.
-const SHARED: [&str; 19] = [
+const SHARED: [&str; 20] = [
+    "--csv  Print comma-separated values",
     "--uid UID:number  Only this user",
     "--milliseconds  Show milliseconds",
     "--tid TIDS:ids  Only these threads, with commas between",
@@ -51,12 +61,13 @@ const SHARED: [&str; 19] = [
     "--replay FILE:text  Read this nettrace file, in place of a process",
 ];
 
-const EXCLUSIVE: [&str; 5] = [
+const EXCLUSIVE: [&str; 6] = [
     "pid tid cgroup container command replay",
     "pid tid cgroup pod command replay",
     "user-threads-only kernel-threads-only",
     "user-stacks-only kernel-stacks-only",
-    "folded json",
+    "folded json csv",
+    "duration seconds",
 ];
 
 /// What the user chose.
@@ -99,6 +110,14 @@ impl Flags {
     pub fn ids(&self, name: &str) -> Vec<u32> {
         let ids = self.text(name).unwrap_or_default().split(',');
         ids.filter_map(|id| id.parse().ok()).collect()
+    }
+
+    /// Those of `-p`, and with `--follow` the descendants that they have now.
+    pub fn processes(&self) -> Vec<u32> {
+        match self.is_set("follow") {
+            true => super::target::with_descendants(self.ids("pid")),
+            false => self.ids("pid"),
+        }
     }
 }
 
@@ -151,16 +170,19 @@ fn check(kind: ValueKind, text: &str) -> Result<String, &'static str> {
     }
 }
 
+fn is_optional(argument: &Parameter) -> bool {
+    argument.default.is_some()
+        || ["duration", OTHER_DURATION, "interval", "count"].contains(&argument.name)
+}
+
 fn argument(parameter: &Parameter) -> Arg {
     let argument = Arg::new(parameter.name)
         .help(parameter.help)
         .hide(parameter.help.is_empty())
         .default_value(parameter.default);
     let argument = match parameter.is_positional {
-        true => argument.required(
-            parameter.default.is_none()
-                && !["duration", "interval", "count"].contains(&parameter.name),
-        ),
+        true => argument.required(!is_optional(parameter)),
+        false if parameter.name == OTHER_DURATION => argument.long("duration"),
         false => (argument.long(parameter.name).short(parameter.short)).alias(parameter.alias),
     };
     match parameter.value {
@@ -183,7 +205,7 @@ pub struct Syntax {
 
 impl Syntax {
     pub fn new(name: &'static str, header: &Header) -> Result<Self> {
-        let parameters = Self::parameters(header)?;
+        let parameters = Self::parameters(name, header)?;
         let examples = header.all("example").map(|example| {
             let (words, meaning) = example.split_once("  ").unwrap_or((example, ""));
             format!("\n  {meaning}:\n    sonde {name} {words}")
@@ -234,7 +256,7 @@ impl Syntax {
         })
     }
 
-    fn parameters(header: &Header) -> Result<Vec<Parameter>> {
+    fn parameters(tool: &str, header: &Header) -> Result<Vec<Parameter>> {
         let own = header.all("argument").chain(header.all("flag"));
         let mut parameters: Vec<_> = own.map(Parameter::parse).collect::<Result<_>>()?;
         for spec in header.all("shared").flat_map(|line| line.split(", ")) {
@@ -250,7 +272,16 @@ impl Syntax {
             Some(_) => standard.extend(OF_STACK_TOOLS),
             None => {}
         }
-        standard.push("duration SECONDS:seconds  Stop after this long");
+        if !tool.starts_with(super::DOTNET) {
+            standard.extend(OF_KERNEL_TOOLS);
+        }
+        let has_number = (parameters.iter()).any(|own| own.is_positional && is_optional(own));
+        if parameters.iter().all(|own| own.name != "duration") {
+            standard.push("duration SECONDS:seconds  Stop after this long");
+            standard.push("--seconds SECONDS:seconds");
+        } else if !has_number && header.all("syscalls").next().is_none() {
+            standard.push("seconds SECONDS:seconds  Stop after this long");
+        }
         for parameter in standard.into_iter().flat_map(Parameter::parse) {
             if parameters.iter().all(|own| own.name != parameter.name) {
                 parameters.push(parameter);
@@ -298,6 +329,9 @@ impl Syntax {
                 None if matches.get_flag(name) => _ = flags.values.insert(name, None),
                 None => {}
             }
+        }
+        if let Some(seconds) = flags.values.remove(OTHER_DURATION) {
+            flags.values.insert("duration", seconds);
         }
         // Where a command needs no `--`, a trailing duration looks like one.
         if let Some([word]) = flags.command.as_deref()

@@ -7,6 +7,7 @@ const KEYS: &[&str] = &[
     "banner",
     "column",
     "detail",
+    "empty",
     "eventpipe",
     "example",
     "exclusive",
@@ -28,6 +29,7 @@ const KEYS: &[&str] = &[
     "title",
     "unit",
     "use",
+    "waker",
 ];
 
 /// A line `// key: value`, or `// key if flag: value`.

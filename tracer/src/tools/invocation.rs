@@ -16,7 +16,7 @@ use super::means::Means;
 use super::stacks::Stacks;
 use super::strace::Strace;
 use super::table::Table;
-use super::target::Target;
+use super::target::{Target, what_is_left_out};
 use super::{LIBRARIES, Tool, pattern};
 use crate::run::{self, Settings};
 
@@ -36,6 +36,9 @@ impl Invocation {
             ["min-block-time", "max-block-time"].map(|n| flags.number(n))
         {
             ensure!(least <= most, "-m {least} is more than -M {most}");
+        }
+        if flags.is_set("follow") {
+            flags.values.insert("follow-forks", None);
         }
         let mut residents = Vec::new();
         if let Some(chosen) = crate::containers::choose(flags.text("container"), flags.text("pod"))?
@@ -110,6 +113,7 @@ impl Invocation {
             tie: crate::run::Tie::Free,
             duration: self.flags.seconds("duration"),
             script_picks_processes: match self.entries("scope").next() {
+                _ if pid.is_some() && self.flags.is_set("follow") => true,
                 Some("process") => pid.is_none() && self.flags.command.is_none(),
                 Some(_) => true,
                 // Probes in a process's own code are best set in that process alone.
@@ -241,6 +245,7 @@ impl Invocation {
             Means::EventPipe(pids) => {
                 settings.host.without_kernel = true;
                 settings.host.replay = self.flags.text("replay").map(Into::into);
+                settings.pid.take_if(|_| self.flags.is_set("follow"));
                 settings.other_pids = if settings.pid.is_none() {
                     pids
                 } else {
@@ -258,9 +263,13 @@ impl Invocation {
 
     pub fn run(self) -> Result<u8> {
         let (script, mut settings) = self.prepare()?;
+        let is_strace = self.entries("syscalls").next().is_some();
+        if let Some(note) = what_is_left_out(&self.flags, is_strace) {
+            settings.log.write(&note);
+        }
         let Some(words) = self.entries("stacks").next() else {
             settings.output.clone_from(&self.flags.output);
-            if self.entries("syscalls").next().is_some() {
+            if is_strace {
                 settings.log.quiet |= self.flags.command.is_some();
                 settings.prints_to_stderr = !self.flags.is_set("json");
                 return run::run(script, &settings, &mut Strace::new(&self.flags)?);

@@ -9,7 +9,7 @@ use sonde_unprivileged::{Selection, Target, cgroup_members};
 use super::Tool;
 use super::flags::Flags;
 use super::header::Header;
-use super::target::cgroup_directory;
+use super::target::{PINNED_SETS, cgroup_directory};
 use crate::log::Log;
 use crate::privileges;
 use crate::run::find_program;
@@ -33,7 +33,12 @@ impl Means {
     pub fn choose(tool: Tool, header: &Header, flags: &Flags) -> Result<Self> {
         if tool.is_for_dotnet() {
             let Some(path) = flags.text("cgroup") else {
-                return Ok(Self::EventPipe(flags.ids("pid")));
+                let mut pids = flags.processes();
+                if flags.is_set("follow") && flags.is_set("pid") {
+                    pids.retain(has_runtime);
+                    ensure!(!pids.is_empty(), "no .NET program is among the descendants");
+                }
+                return Ok(Self::EventPipe(pids));
             };
             let mut pids = cgroup_members(&cgroup_directory(path)?);
             pids.retain(has_runtime);
@@ -44,14 +49,18 @@ impl Means {
         let Some(refusal) = has_fallback.then(privileges::refusal).flatten() else {
             return Ok(Self::Kernel);
         };
-        for flag in ["kernel-stacks-only", "kernel-threads-only", "include-idle"] {
+        let of_kernel = ["kernel-stacks-only", "kernel-threads-only", "include-idle"];
+        for flag in of_kernel
+            .into_iter()
+            .chain(PINNED_SETS.map(|(flag, _)| flag))
+        {
             ensure!(!flags.is_set(flag), "--{flag} needs eBPF. {refusal}");
         }
         if header.all("eventpipe").next().is_some() && suits_eventpipe(flags) {
             Log::default().write(EVENTPIPE_NOTICE);
             return Ok(Self::EventPipe(flags.ids("pid")));
         }
-        let selection = match (flags.ids("pid"), flags.ids("tid"), flags.text("cgroup")) {
+        let selection = match (flags.processes(), flags.ids("tid"), flags.text("cgroup")) {
             (pids, ..) if !pids.is_empty() => Selection::Processes(pids),
             (_, tids, _) if !tids.is_empty() => Selection::Threads(tids),
             (.., Some(path)) => Selection::Cgroup(cgroup_directory(path)?),
@@ -80,7 +89,7 @@ fn suits_eventpipe(flags: &Flags) -> bool {
         None => !pids.is_empty() && pids.iter().all(has_runtime),
     };
     is_dotnet
-        && !["cpu", "state", "all"]
+        && !["cpu", "state", "all", "follow"]
             .iter()
             .any(|flag| flags.is_set(flag))
 }

@@ -25,7 +25,7 @@ use self::flags::Syntax;
 use self::header::Header;
 use self::invocation::Invocation;
 pub use self::table::CONTINUED;
-pub use self::target::cgroup_directory;
+pub use self::target::{cgroup_directory, cgroup_id};
 use crate::log::Log;
 use crate::run;
 use crate::verbs::VERBS;

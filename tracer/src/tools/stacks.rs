@@ -231,12 +231,19 @@ impl Sink for Stacks<'_> {
 
     fn map(&mut self, map: &Map, rows: Vec<Row>, values: &mut Values) -> Result<()> {
         let delimited = self.invocation.flags.is_set("delimited");
+        let hides_kernel = self.invocation.flags.is_set("user-stacks-only");
+        let waker = (self.invocation.entries("waker").next()).map(|at| at.trim_end_matches('*'));
         for row in rows.iter().filter(|_| map.name == MAP) {
             let Some(mut row) = StackRow::read(map, row, values) else {
                 continue;
             };
             if let Some(asleep) = &self.asleep {
                 asleep.fill_in(&mut row, values);
+            }
+            if let Some(prefix) = waker {
+                row.blame_interrupts(prefix);
+                let hidden = |name: &str| hides_kernel && name == "waker_kernel";
+                row.fields.retain(|(name, _)| !hidden(name));
             }
             match &mut self.view {
                 View::Listing(listing) => listing.add(&row),

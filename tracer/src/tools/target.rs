@@ -1,14 +1,25 @@
 //! The ways of choosing what a tool traces. Each becomes a test in the script's own language.
 
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
+use foldhash::HashSet;
 
 use super::flags::Flags;
 
 const CGROUP2_MAGIC: u64 = 0x6367_7270;
 const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
+/// BCC's flags that name a pinned map, each with the number of a `TASK` that must be a key of it.
+pub const PINNED_SETS: [(&str, &str); 2] = [
+    ("cgroupmap", "TASK->cgroups->dfl_cgrp->kn->id"),
+    // A task gives up its namespaces as it exits.
+    (
+        "mntnsmap",
+        "TASK->nsproxy != 0 ? TASK->nsproxy->mnt_ns->ns.inum : 0",
+    ),
+];
 
 #[derive(Debug)]
 pub struct Target {
@@ -35,16 +46,29 @@ impl Target {
         for builtin in ["pid", "tid"] {
             target.narrow_to_ids(builtin, &flags.ids(builtin))?;
         }
-        if let (true, Some([current, any])) =
-            (flags.is_set("follow-forks"), target.tests.last_mut())
-        {
+        let lineages = [("follow", "descends_from"), ("follow-forks", "forked_from")];
+        let lineage = lineages.into_iter().find(|(flag, _)| flags.is_set(flag));
+        if let (Some((_, test)), Some([current, any])) = (lineage, target.tests.last_mut()) {
             for pid in flags.ids("pid") {
-                *current += &format!(" || forked_from({pid})");
-                *any += &format!(" || forked_from({pid}, task)");
+                *current += &format!(" || {test}({pid})");
+                *any += &format!(" || {test}({pid}, task)");
+            }
+        }
+        if flags.is_set("follow") {
+            let has_root = flags.is_set("pid") || flags.command.is_some();
+            ensure!(has_root, "--follow needs -p or a command");
+            target.name += " and descendants";
+        }
+        for (flag, key) in PINNED_SETS {
+            if let Some(path) = flags.text(flag) {
+                let test = |task: &str| {
+                    format!("pinned_has_key(\"{path}\", {})", key.replace("TASK", task))
+                };
+                target.narrow(&format!("those in {path}"), test);
             }
         }
         if let Some(path) = flags.text("cgroup") {
-            let id = cgroup_directory(path)?.metadata()?.ino();
+            let id = cgroup_id(path)?;
             let named = |flag| Some(format!("{flag} {}", flags.text(flag)?));
             let name = ["container", "pod", "cgroup"]
                 .into_iter()
@@ -109,6 +133,46 @@ impl Target {
             !self.tests.is_empty()
         )
     }
+}
+
+fn threads(pid: u32) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter();
+    entries.flatten().flatten().map(|entry| entry.path())
+}
+
+pub fn with_descendants(mut pids: Vec<u32>) -> Vec<u32> {
+    let mut seen: HashSet<_> = pids.iter().copied().chain([std::process::id()]).collect();
+    let mut next = 0;
+    while let Some(&parent) = pids.get(next) {
+        for list in threads(parent).flat_map(|path| fs::read_to_string(path.join("children"))) {
+            let children = list.split_whitespace().flat_map(str::parse::<u32>);
+            pids.extend(children.filter(|&child| seen.insert(child)));
+        }
+        next += 1;
+    }
+    pids
+}
+
+/// A server does its work in children or threads, so a trace that leaves those out looks empty.
+pub fn what_is_left_out(flags: &Flags, is_strace: bool) -> Option<String> {
+    let pids = flags.ids("pid");
+    if flags.is_set("follow") {
+        return None;
+    }
+    let count = pids.iter().flat_map(|&pid| threads(pid)).count();
+    let other_threads = count.saturating_sub(pids.len());
+    let (count, what, flag) = match is_strace && !flags.is_set("follow-forks") {
+        true if other_threads > 0 => (other_threads, "Other threads", "-f"),
+        _ => {
+            let children = with_descendants(pids.clone()).len() - pids.len();
+            (children, "Descendant processes", "--follow")
+        }
+    };
+    (count > 0).then(|| format!("{what} that are not traced: {count}. {flag} adds them.\n"))
+}
+
+pub fn cgroup_id(path: &str) -> Result<u64> {
+    Ok(cgroup_directory(path)?.metadata()?.ino())
 }
 
 /// `path` is a directory in the unified hierarchy, or a name in it as `/proc/PID/cgroup` gives.

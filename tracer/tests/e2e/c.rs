@@ -50,3 +50,18 @@ fn headers_beside_the_script_and_on_the_system() {
         .is("(48, -3)");
     script("#include <no/such.h>\nbegin {}").fails("'no/such.h' file not found");
 }
+
+#[test]
+fn floating_point_fields_print_as_numbers_and_keep_their_bits() {
+    // The bytes of 12.078431 as a float, and of 2261634.5098039214 as a double.
+    let text = r#"struct reading { float low; int unused; double high; }
+        begin {
+            $reading = (struct reading *)"AAAAAAAAAAAAAAAA";
+            print(*$reading);
+            printf("%.2f %.1f %x %x\n", $reading->low, $reading->high * 2, $reading->low[0], (uint32)$reading->low);
+        }"#;
+    script(text).run().is(
+        "{ .low = 12.078431, .unused = 1094795585, .high = 2261634.5098039214 }\n\
+         12.08 4523269.0 41414141 41414141",
+    );
+}

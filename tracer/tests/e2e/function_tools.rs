@@ -47,6 +47,27 @@ fn funclatency_is_right_under_recursion_and_longjmp() {
 }
 
 #[test]
+fn funclatency_keeps_to_a_level_of_nesting() {
+    for (level, counts) in [("1", [1, 1]), ("3", [3, 1])] {
+        let out = on_nested_calls(&["funclatency", "-F", "--json", "-l", level], "climb*");
+        let rows = out.json();
+        let timed = Vec::from_iter(rows.iter().map(|row| total(&row["latency"])));
+        assert_eq!(timed, counts, "{out}");
+        // The outermost call holds all five sleeps.
+        assert!(
+            rows[0]["time"]["total"].as_u64().unwrap() >= 10_000_000,
+            "{out}"
+        );
+    }
+}
+
+#[test]
+fn funccount_finds_a_cpp_function_by_its_source_name() {
+    let path = workload_path("lock_games_cpp");
+    run(&["funccount", ":shop::nap"], &[&path]).matches(r"^shop::nap\(.* 10$");
+}
+
+#[test]
 fn funclatency_finds_a_function_in_the_targets_program() {
     run(
         &["funclatency", "-m", ":climb"],

@@ -72,6 +72,21 @@ fn locks_as_text() {
 }
 
 #[test]
+fn locks_leaves_out_a_thread_that_is_only_idle() {
+    let on_idler = |flags: &[&str]| {
+        let tool = sonde(["locks"]).args(flags);
+        tool.args(["--", &workload_path("lock_games_cpp")]).run()
+    };
+    on_idler(&[]).lacks("shop::arrived");
+    on_idler(&["--all"])
+        .has("shop::arrived")
+        .matches(r" shop::nap\+0x");
+    sonde(["locks", "--", "true"])
+        .run()
+        .has("No wait for a lock began.");
+}
+
+#[test]
 fn futexctn() {
     let rows = rows(&["futexctn"], "contend");
     assert_eq!(

@@ -40,6 +40,7 @@ mod stacks;
 mod strace;
 mod syscalls;
 mod system_tools;
+mod targets;
 mod tools;
 mod unprivileged;
 mod user_probes;

@@ -45,6 +45,27 @@ fn tcpconnect_filters_and_counts() {
 }
 
 #[test]
+fn tcpconnect_shows_the_name_that_was_looked_up() {
+    on_every_kernel();
+    let out = on(&["tcpconnect", "--dns", "--json"], "resolve");
+    let names = [
+        "shop.example",
+        "www.bank.example",
+        "six.example",
+        "No DNS Query",
+        "localhost",
+    ];
+    assert_eq!(fields(&out, &["query"]), names.map(|name| json!([name])));
+}
+
+#[test]
+fn tcplife_as_csv() {
+    on(&["tcplife", "-s", "-L", "7006"], "talk").matches(
+        r"\APID,COMM,IP,LADDR,LPORT,RADDR,RPORT,TX_KB,RX_KB,MS\n\d+,server,6,::1,7006,::1,6002,0.50,3.00,[\d.]+\n\z",
+    );
+}
+
+#[test]
 fn tcpaccept_names_the_process_that_accepts() {
     on_every_kernel();
     assert_eq!(

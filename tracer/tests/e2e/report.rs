@@ -24,6 +24,14 @@ fn a_profile_passes_through_every_format() {
 }
 
 #[test]
+fn focus_keeps_what_passes_through_a_function() {
+    let stacks = "main;idle 90\nmain;serve;parse 3\nmain;retry;serve;parse 4\nmain;serve;serve 1\n";
+    let focused = |pattern| sonde(["report", "-", "--focus", pattern]).stdin(stacks);
+    focused("^serve").run().is("serve;parse 7\nserve;serve 1");
+    focused("absent").fails("no frame matches 'absent'");
+}
+
+#[test]
 fn a_difference_has_both_counts() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("before"), "app;main;load 5\n").unwrap();

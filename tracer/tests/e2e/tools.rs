@@ -273,6 +273,21 @@ fn offwaketime_joins_the_sleeper_to_its_waker() {
 }
 
 #[test]
+fn a_timer_is_not_blamed_on_the_thread_that_it_interrupts() {
+    for tool in [&["offwaketime", "-U"][..], &["wakeuptime"]] {
+        let target = workload_path("nested_calls");
+        let out = sonde(tool).args(["-f", "--", &target]).run();
+        // Its six sleeps last 30 ms.
+        assert!(weight(&out, &["[interrupt]"]) >= 8000.0, "{out}");
+        assert_eq!(
+            out.stdout.contains("hrtimer_wakeup"),
+            tool.len() == 1,
+            "{out}"
+        );
+    }
+}
+
+#[test]
 fn wakeuptime_charges_the_waker() {
     let (out, waited) = on_handoff(&["wakeuptime", "-f"]);
     let found = weight(&out, &["handoff;", "pipe_write", ";sleeper"]);

@@ -4,6 +4,7 @@
 //   lose     Data is dropped until it has been sent again twice. Waits for a line or the end of
 //            input once it is connected, and prints the kernel's count of retransmissions.
 //   ignore   A client ignores its server's answer until the server has sent it again.
+//   resolve  Reads three DNS answers, each in its own way, and dials their addresses and two more.
 //   look-up  Names that need no name server.
 
 #define _GNU_SOURCE
@@ -116,6 +117,33 @@ static void lose(void) {
     MUST(read(server, buffer, 100) == 100);
 }
 
+#define ANSWER(name, type, size, data) \
+    "\0\1\x81\x80\0\1\0\2\0\0\0\0" name "\7example\0\0" type "\0\1" \
+    "\xc0\x0c\0\5\0\1\0\0\0\1\0\4\1x\xc0\x0c" "\1x\xc0\x0c\0" type "\0\1\0\0\0\1\0" size data
+
+static void resolve(void) {
+    static const char shop[] = ANSWER("\4shop", "\1", "\4", "\x7f\0\0\2");
+    static const char bank[] = ANSWER("\3www\4bank", "\1", "\4", "\x7f\0\0\3");
+    static const char six[] = ANSWER("\3six", "\x1c", "\x10", "\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\1");
+    struct addrinfo *server = address("127.0.0.1", "53"), *client = address("127.0.0.1", "6053");
+    int from = socket(AF_INET, SOCK_DGRAM, 0), to = socket(AF_INET, SOCK_DGRAM, 0);
+    MUST(bind(from, server->ai_addr, server->ai_addrlen) == 0 && bind(to, client->ai_addr, client->ai_addrlen) == 0);
+    MUST(connect(from, client->ai_addr, client->ai_addrlen) == 0);
+    MUST(write(from, shop, sizeof shop - 1) > 0 && write(from, bank, sizeof bank - 1) > 0);
+    MUST(write(from, six, sizeof six - 1) > 0);
+
+    struct sockaddr_storage sender;
+    socklen_t length = sizeof sender;
+    struct iovec piece = {buffer, sizeof buffer};
+    struct msghdr message = {.msg_name = &sender, .msg_namelen = length, .msg_iov = &piece, .msg_iovlen = 1};
+    MUST(recvfrom(to, buffer, sizeof buffer, 0, (struct sockaddr *)&sender, &length) > 0);
+    MUST(recvmsg(to, &message, 0) > 0);
+    MUST(connect(to, server->ai_addr, server->ai_addrlen) == 0 && read(to, buffer, sizeof buffer) > 0);
+
+    const char *hosts[] = {"127.0.0.2", "127.0.0.3", "::1", "127.0.0.4", "127.0.0.1"};
+    for (int i = 0; i < 5; i++) dial(hosts[i], "0", "7009");
+}
+
 int main(int argc, char **argv) {
     struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
     MUST(argc == 2 && unshare(CLONE_NEWNET) == 0);
@@ -126,6 +154,8 @@ int main(int argc, char **argv) {
         lose();
     } else if (strcmp(argv[1], "ignore") == 0) {
         ignore();
+    } else if (strcmp(argv[1], "resolve") == 0) {
+        resolve();
     } else {
         address("127.0.0.7", NULL), address(NULL, "80");
         MUST(gethostbyname("127.0.0.8") && gethostbyname2("::1", AF_INET6));

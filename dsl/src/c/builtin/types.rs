@@ -33,19 +33,15 @@ pub fn arithmetic_type(words: &[&str]) -> Option<(Type, u32)> {
         .filter(|word| !word.contains("signed"))
         .collect();
     rest.sort_unstable();
-    let bits = |int: Int, count| {
-        Some((
-            Type::Array(Arc::new(Type::Int(int)), count),
-            u32::from(int.bytes) * count,
-        ))
-    };
     let bytes = match rest[..] {
         _ if words.is_empty() || !words.iter().all(|word| is_type_word(word)) => return None,
         ["void"] => return Some((Type::Void, 1)),
         ["_Bool"] => return Some((Type::Bool, 1)),
-        ["float"] => return bits(Int::U32, 1),
-        ["double"] => return bits(Int::U64, 1),
-        ["double", "long"] | ["__int128"] => return bits(Int::U64, 2),
+        ["float"] => return Some((Type::float(4), 4)),
+        ["double"] => return Some((Type::float(8), 8)),
+        ["double", "long"] | ["__int128"] => {
+            return Some((Type::Array(Arc::new(Type::U64), 2), 16));
+        }
         ["char"] => 1,
         ["short"] | ["int", "short"] => 2,
         [] | ["int"] => 4,

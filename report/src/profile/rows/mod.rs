@@ -49,14 +49,13 @@ impl NamedFrame {
     pub fn new(frame: &names::Frame, user: bool) -> Self {
         let module = frame.module.unwrap_or_default();
         let is_managed = frame.language == Language::Managed;
-        let placed = frame
-            .function
-            .filter(|_| is_managed)
-            .map(|name| match frame.source {
+        let placed = frame.function.filter(|_| is_managed).map(|name| {
+            match frame.source.map(|(file, line)| (in_library(file), line)) {
                 Some((file, 0)) => format!("{name} ({file})"),
                 Some((file, line)) => format!("{name} ({file}:{line})"),
                 None => name.into(),
-            });
+            }
+        });
         let (name, kind) = match (placed.as_deref().or(frame.function), file_name(module)) {
             // A runtime inlines a function in one tier and not in another, and it is the same call.
             (Some(name), _) if frame.inlined && !is_managed => (name.into(), Kind::Inlined),
@@ -96,6 +95,21 @@ fn kind_of(language: Language) -> Kind {
         Language::Go => Kind::Go,
         Language::Jit | Language::Managed => Kind::Jit,
     }
+}
+
+/// The path of an installed package's file, from the package down. The rest would crowd out the name.
+fn in_library(path: &str) -> &str {
+    const LIBRARIES: [&str; 4] = [
+        "/site-packages/",
+        "/dist-packages/",
+        "/node_modules/",
+        "/gems/",
+    ];
+    let within = LIBRARIES
+        .iter()
+        .filter_map(|folder| path.rsplit_once(folder));
+    let shortest = within.map(|(_, rest)| rest).min_by_key(|rest| rest.len());
+    shortest.unwrap_or(path)
 }
 
 fn file_name(path: &str) -> &str {
@@ -199,6 +213,38 @@ impl StackRow {
             }
         };
         self.fields.push((name.clone(), field));
+    }
+
+    /// A wake-up from an interrupt has nothing to do with the thread that was interrupted, so this
+    /// takes that thread out of the fields whose names start with `prefix`.
+    pub fn blame_interrupts(&mut self, prefix: &str) {
+        let is_entry = |frame: &NamedFrame| {
+            // x86-64's entries, and arm64's.
+            [
+                "asm_sysvec_",
+                "asm_common_interrupt",
+                "fred_extint",
+                "el0t_64_irq",
+                "el1h_64_irq",
+            ]
+            .iter()
+            .any(|entry| frame.name.starts_with(entry))
+        };
+        let Some(Field::Stack { frames, .. }) = self.field(&format!("{prefix}kernel")) else {
+            return;
+        };
+        let Some(entry) = frames.iter().position(is_entry) else {
+            return;
+        };
+        for (name, field) in &mut self.fields {
+            match (name.strip_prefix(prefix), field) {
+                (Some("kernel"), Field::Stack { frames, .. }) => frames.truncate(entry + 1),
+                (Some("user"), Field::Stack { frames, .. }) => frames.clear(),
+                (Some("comm"), field) => *field = Field::Text("[interrupt]".into()),
+                (Some("tid"), field) => *field = Field::Number(0),
+                _ => {}
+            }
+        }
     }
 
     fn field(&self, name: &str) -> Option<&Field> {

@@ -8,8 +8,8 @@ use anyhow::Result;
 use serde_json::json;
 use sonde_dotnet::counters::{Measure, Reading};
 use sonde_dotnet::ipc::Runtime;
-use sonde_report::profile::printable;
 use sonde_report::script::Calendar;
+use sonde_report::table::csv_cell;
 
 use super::View;
 use crate::dotnet::growing::GrowingFile;
@@ -77,10 +77,13 @@ impl View for Export {
         self.unwritten += &match self.format {
             ExportFormat::Csv => {
                 let name = match &*reading.tags {
-                    "" => cell(&label),
-                    tags => cell(&format!("{label}[{}]", tags.replace(',', ";"))),
+                    "" => csv_cell(&label),
+                    tags => csv_cell(&format!("{label}[{}]", tags.replace(',', ";"))),
                 };
-                format!("{time},{},{name},{kind},{value}\n", cell(&reading.provider))
+                format!(
+                    "{time},{},{name},{kind},{value}\n",
+                    csv_cell(&reading.provider)
+                )
             }
             ExportFormat::Json => {
                 let object = json!({
@@ -119,18 +122,4 @@ pub fn timestamp(time: Duration) -> String {
     let mut text = Vec::new();
     Calendar::default().write_utc(&mut text, b"%Y-%m-%dT%H:%M:%S.%lZ", time);
     String::from_utf8_lossy(&text).into()
-}
-
-/// Text that stays one cell, and that a spreadsheet does not take for a formula.
-fn cell(text: &str) -> String {
-    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) {
-        "'"
-    } else {
-        ""
-    };
-    let text = format!("{guard}{}", printable(text));
-    match text.contains([',', '"']) {
-        true => format!("\"{}\"", text.replace('"', "\"\"")),
-        false => text,
-    }
 }

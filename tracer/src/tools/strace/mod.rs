@@ -61,7 +61,7 @@ impl Strace {
             limit <= LONGEST_STRING,
             "-s can be at most {LONGEST_STRING}"
         );
-        let attached = flags.ids("pid");
+        let attached = flags.processes();
         let has_other_target = !attached.is_empty() || flags.is_set("cgroup");
         ensure!(
             !has_other_target || flags.command.is_none(),

@@ -21,6 +21,7 @@ pub struct Layout<'a> {
     /// Present if the tool prints maps.
     pub summary: Option<Summary>,
     is_json: bool,
+    is_csv: bool,
 }
 
 #[derive(Default)]
@@ -36,6 +37,8 @@ pub struct Summary {
     pub clears_screen: bool,
     /// The rows are the cycles among locks.
     pub finds_cycles: bool,
+    /// Leave out the rows whose details show only idle threads.
+    pub hides_idle: bool,
 }
 
 impl<'a> Layout<'a> {
@@ -88,6 +91,7 @@ impl<'a> Layout<'a> {
                 .then(|| Summary::parse(&words.join(" ")))
                 .transpose()?,
             is_json: invocation.flags.is_set("json"),
+            is_csv: invocation.flags.is_set("csv"),
         })
     }
 
@@ -145,7 +149,7 @@ impl<'a> Layout<'a> {
 
     pub fn write_headings(&self, out: &mut Vec<u8>) {
         if !self.is_json {
-            Column::write_headings(&self.columns, out);
+            Column::write_headings(&self.columns, self.is_csv, out);
         }
     }
 
@@ -160,7 +164,7 @@ impl<'a> Layout<'a> {
         if histogram.is_some() && !entry.fields.is_empty() {
             out.push(b'\n');
         }
-        Column::write_row(&self.columns, entry, out);
+        Column::write_row(&self.columns, entry, self.is_csv, out);
         self.write_line(out, "label", entry);
         let is_stack = |column: &Column| matches!(entry.get(&column.source), Some(Datum::Stack(_)));
         entry.write_stacks(out, self.columns.iter().any(is_stack).into());
@@ -192,6 +196,7 @@ impl Summary {
                 ("ascending", "") => summary.is_ascending = true,
                 ("cumulative", "") => summary.is_cumulative = true,
                 ("cycles", "") => summary.finds_cycles = true,
+                ("contended", "") => summary.hides_idle = true,
                 ("screen", "") => summary.clears_screen = true,
                 _ => bail!("unknown word in 'summary: {words}'"),
             }

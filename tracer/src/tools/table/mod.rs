@@ -1,6 +1,7 @@
 //! The output of a tool that prints a record for each event, or summarises maps.
 
 mod cycles;
+mod idle;
 mod layout;
 
 use std::io::IsTerminal;
@@ -107,12 +108,17 @@ impl<'a> Table<'a> {
         let mut entries = std::mem::take(&mut self.rows).sorted(summary.sort.as_deref());
         entries.append(&mut self.cycles);
         entries.retain(|entry| self.layout.accepts(entry));
+        let by_weight = summary.details.as_ref().map(|(map, _)| map.as_str());
+        let details = std::mem::take(&mut self.details).sorted(by_weight);
+        if summary.hides_idle {
+            idle::leave_out(&mut entries, &details);
+        }
         entries.truncate(summary.top.unwrap_or(usize::MAX));
         if summary.is_ascending {
             entries.reverse();
         }
-        if let Some((map, most)) = &summary.details {
-            for detail in std::mem::take(&mut self.details).sorted(Some(map)) {
+        if let Some((_, most)) = &summary.details {
+            for detail in details {
                 let owner = entries
                     .iter_mut()
                     .find(|entry| detail.fields.starts_with(&entry.fields));
@@ -138,6 +144,9 @@ impl<'a> Table<'a> {
         };
         self.layout.write_line(&mut self.out, "title", &now);
         self.layout.write_headings(&mut self.out);
+        if entries.is_empty() {
+            self.layout.write_line(&mut self.out, "empty", &now);
+        }
         for mut entry in entries {
             if flags.is_set("json") && flags.is_set("interval") {
                 entry.fields.splice(..0, now.fields.clone());
