@@ -142,6 +142,8 @@ impl DotnetEvents {
     pub const ACTIVITY_FIELDS: [&str; 2] = ["ActivityID", "RelatedActivityID"];
     /// What a sample has too: the nanoseconds that its thread ran and waited since the last one.
     pub const SAMPLE_FIELDS: [&str; 2] = ["RunningNs", "WaitingNs"];
+    /// What a throw has too: whether the exception was there before, as at an `await`.
+    pub const RETHROW_FIELD: &str = "IsRethrow";
 
     pub fn has_wildcard(&self) -> bool {
         self.provider.contains('*') || self.event.contains('*')

@@ -23,11 +23,13 @@ pub struct Type {
 
 #[derive(Debug, Clone, Copy)]
 struct Entry {
-    ty: TypeId,
-    /// `u32::MAX` if it is in [`Graph::huge_sizes`].
-    size: u32,
+    /// An index of [`Graph::shapes`].
+    shape: u32,
     edges_end: u32,
 }
+
+/// A type and a size. Few differ, however many objects there are.
+type Shape = (TypeId, u64);
 
 #[derive(Debug, Default)]
 pub struct Graph {
@@ -36,7 +38,8 @@ pub struct Graph {
     types: Vec<Type>,
     type_ids: HashMap<Type, TypeId>,
     entries: Vec<Entry>,
-    huge_sizes: HashMap<Node, u64>,
+    shapes: Vec<Shape>,
+    shape_ids: HashMap<Shape, u32>,
     edges: Vec<Node>,
 }
 
@@ -63,15 +66,29 @@ impl Graph {
     ) -> Node {
         let node = self.entries.len() as Node;
         self.edges.extend(edges);
-        if size >= u32::MAX.into() {
-            self.huge_sizes.insert(node, size);
-        }
-        self.entries.push(Entry {
-            ty,
-            size: size.try_into().unwrap_or(u32::MAX),
-            edges_end: self.edges.len() as u32,
+        let shape = *self.shape_ids.entry((ty, size)).or_insert_with(|| {
+            self.shapes.push((ty, size));
+            self.shapes.len() as u32 - 1
         });
+        let edges_end = self.edges.len() as u32;
+        self.entries.push(Entry { shape, edges_end });
         node
+    }
+
+    /// For edges that were added before their targets had numbers. `target` is given each in turn,
+    /// and drops it with `None`.
+    pub fn resolve_edges(&mut self, mut target: impl FnMut(u32) -> Option<Node>) {
+        let (mut read, mut written) = (0, 0);
+        for entry in &mut self.entries {
+            for at in read..entry.edges_end as usize {
+                if let Some(node) = target(self.edges[at]) {
+                    self.edges[written] = node;
+                    written += 1;
+                }
+            }
+            read = std::mem::replace(&mut entry.edges_end, written as u32) as usize;
+        }
+        self.edges.truncate(written);
     }
 
     pub fn len(&self) -> usize {
@@ -95,41 +112,20 @@ impl Graph {
     }
 
     pub fn type_of(&self, node: Node) -> TypeId {
-        self.entries[node as usize].ty
+        self.shape(node).0
+    }
+
+    fn shape(&self, node: Node) -> Shape {
+        self.shapes[self.entries[node as usize].shape as usize]
     }
 
     /// In bytes. Only a label has 0.
     pub fn size(&self, node: Node) -> u64 {
-        match self.entries[node as usize].size {
-            u32::MAX => self.huge_sizes[&node],
-            size => size.into(),
-        }
+        self.shape(node).1
     }
 
     pub fn edges(&self, node: Node) -> &[Node] {
         let end = |node: Node| self.entries[node as usize].edges_end as usize;
         &self.edges[node.checked_sub(1).map_or(0, end)..end(node)]
     }
-}
-
-/// The runtime's name for a type, spelled as in C#: ``List`1[Order][]`` is `List<Order>[]`.
-pub fn readable_type_name(name: &str) -> String {
-    let (mut readable, mut closers) = (String::new(), Vec::new());
-    let mut rest = name.chars().peekable();
-    while let Some(c) = rest.next() {
-        match c {
-            '`' => while rest.next_if(char::is_ascii_digit).is_some() {},
-            '[' if matches!(rest.peek(), Some(']' | ',' | '*')) => {
-                readable.push('[');
-                closers.push(']');
-            }
-            '[' => {
-                readable.push('<');
-                closers.push('>');
-            }
-            ']' => readable.push(closers.pop().unwrap_or(c)),
-            _ => readable.push(c),
-        }
-    }
-    readable
 }

@@ -8,12 +8,14 @@ mod graph;
 mod paths;
 #[cfg(test)]
 mod tests;
+mod type_names;
 mod type_tree;
 
 pub use collect::{Progress, collect};
 pub use dominators::{Dominators, TypeTotals};
-pub use graph::{Graph, Node, Type, TypeId, readable_type_name};
+pub use graph::{Graph, Node, Type, TypeId};
 pub use paths::{PathGroup, Paths};
+pub use type_names::{brief_type_name, readable_type_name};
 pub use type_tree::TypeTree;
 
 /// A heap at one moment: what a `.gcdump` file holds.

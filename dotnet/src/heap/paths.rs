@@ -1,5 +1,7 @@
 //! The shortest path from the root to every object, from one breadth-first pass.
 
+use std::collections::VecDeque;
+
 use foldhash::HashMap;
 
 use super::{Graph, Node, TypeTree};
@@ -46,11 +48,16 @@ impl Paths {
         self.parents[node as usize] != UNREACHED
     }
 
+    /// From `node` to the root, both included. It is empty if the node cannot be reached.
+    pub fn back_from(&self, node: Node) -> impl Iterator<Item = Node> {
+        let up = |&node: &Node| Some(self.parents[node as usize]).filter(|&it| it != node);
+        std::iter::successors(self.reaches(node).then_some(node), up)
+    }
+
     /// From the root to `node`, both included, unless it cannot be reached.
     pub fn to(&self, node: Node) -> Option<Vec<Node>> {
-        let up = |&node: &Node| Some(self.parents[node as usize]).filter(|&it| it != node);
         self.reaches(node).then(|| {
-            let mut path: Vec<_> = std::iter::successors(Some(node), up).collect();
+            let mut path: Vec<_> = self.back_from(node).collect();
             path.reverse();
             path
         })
@@ -58,13 +65,22 @@ impl Paths {
 
     /// The reachable nodes that are `wanted`, with the group of most bytes first.
     pub fn grouped(&self, graph: &Graph, wanted: impl Fn(Node) -> bool) -> Vec<PathGroup> {
-        let nodes = || self.order.iter().copied().skip(1);
-        let with_parents = nodes().map(|node| (node, self.parents[node as usize]));
-        let tree = TypeTree::new(graph, with_parents);
+        let mut tree = TypeTree::new(graph.type_of(graph.root));
+        // Parents come in the order of their children, so only the branches between are kept.
+        let (mut parent, mut branches) = (0, VecDeque::from([0]));
         let mut groups = HashMap::default();
-        for example in nodes().filter(|&node| wanted(node)) {
-            let key = (tree.branch_of(example), graph.type_of(example));
-            let group = groups.entry(key).or_insert(PathGroup {
+        for &example in self.order.iter().skip(1) {
+            while self.order[parent] != self.parents[example as usize] {
+                parent += 1;
+                branches.pop_front();
+            }
+            let ty = graph.type_of(example);
+            let branch = tree.step(branches[0], ty);
+            branches.push_back(branch);
+            if !wanted(example) {
+                continue;
+            }
+            let group = groups.entry((branch, ty)).or_insert(PathGroup {
                 example,
                 count: 0,
                 size: 0,

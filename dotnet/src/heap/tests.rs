@@ -82,7 +82,9 @@ fn a_long_list_takes_neither_deep_recursion_nor_quadratic_time() {
     }
     let dominators = Dominators::new(&graph);
     assert_eq!(dominators.retained(1), 8 * u64::from(length));
-    assert_eq!(TypeTree::new(&graph, dominators.tree()).branches.len(), 2);
+    let mut tree = TypeTree::new(ty);
+    (0..length).fold(0, |branch, _| tree.step(branch, ty));
+    assert_eq!(tree.branches.len(), 2);
 }
 
 fn file_of(graph: Graph) -> (Snapshot, Vec<u8>) {

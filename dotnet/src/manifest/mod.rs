@@ -71,6 +71,11 @@ pub fn events() -> impl Iterator<Item = KnownEvent> {
     })
 }
 
+/// Whether an event is the runtime's `ExceptionThrown`.
+pub fn is_throw(provider: &str, id: u32) -> bool {
+    (provider, id) == (crate::ipc::RUNTIME_PROVIDER, 80)
+}
+
 pub fn event(provider: &str, id: u32) -> Option<KnownEvent> {
     events().find(|event| event.id == id && event.provider.eq_ignore_ascii_case(provider))
 }

@@ -27,7 +27,7 @@ pub struct Retainers {
 #[derive(Serialize)]
 pub struct Retainer {
     retained: u64,
-    percent: f64,
+    pub percent: f64,
     /// How many objects share that. The largest is the one that is named.
     count: u64,
     #[serde(flatten)]
@@ -50,7 +50,7 @@ row!(
     Retainer,
     |it, f| {
         let who = match it.count {
-            1 => it.object.title(),
+            1 => it.object.brief_title(),
             count => format!("{} objects of {}", grouped(count), it.object.ty),
         };
         writeln!(
@@ -68,7 +68,7 @@ row!(
                 held.ty
             )?;
         }
-        it.path.iter().try_for_each(|path| writeln!(f, "{path:2}"))
+        it.path.iter().try_for_each(|path| writeln!(f, "{path:#2}"))
     },
     it.object.subject()
 );
@@ -82,7 +82,8 @@ struct Candidate {
     count: u64,
     /// What it retains, and which it is.
     largest: (u64, Node),
-    /// The count, the size and an object of each type.
+    /// The count, the size and an object of each type. Each byte has the same chance to be that
+    /// object's, so that a stray one does not stand for those that pile up.
     holds: HashMap<TypeId, (u64, u64, Node)>,
 }
 
@@ -223,14 +224,18 @@ fn candidates(whole: &Graph, count: u8) -> (Vec<Candidate>, u64) {
     for (node, dominator) in dominators.tree() {
         owners[node as usize] = key(node, dominator).map_or(owners[dominator as usize], place);
     }
+    let mut random = fastrand::Rng::with_seed(0);
     for (object, &place) in whole.nodes().zip(&places) {
         let owner = owners.get(place as usize).map(|&it| usize::from(it));
         if let Some(it) = owner.and_then(|owner| chosen.get_mut(owner)) {
-            let (count, size, _) = it
+            let (count, size, example) = it
                 .holds
                 .entry(whole.type_of(object))
                 .or_insert((0, 0, object));
             (*count, *size) = (*count + 1, *size + whole.size(object));
+            if random.u64(..=*size) < whole.size(object) {
+                *example = object;
+            }
         }
     }
     (chosen, live)

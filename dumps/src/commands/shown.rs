@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::rc::Rc;
 
 use serde::Serialize;
+use sonde_dotnet::heap::brief_type_name;
 
 use crate::output::{Hex, Subject, grouped, row};
 use crate::runtime::Runtime;
@@ -148,8 +149,16 @@ impl Brief {
 
     /// Its address and type.
     pub fn title(&self) -> String {
+        self.titled(&self.ty)
+    }
+
+    pub fn brief_title(&self) -> String {
+        self.titled(&brief_type_name(&self.ty))
+    }
+
+    fn titled(&self, ty: &str) -> String {
         let text = self.text.as_ref().map(|text| format!(" {text:?}"));
-        format!("{} {}{}", self.address, self.ty, text.unwrap_or_default())
+        format!("{} {ty}{}", self.address, text.unwrap_or_default())
     }
 }
 

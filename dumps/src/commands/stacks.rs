@@ -20,7 +20,7 @@ use crate::session::Context;
 pub struct Label {
     pub thread: Option<usize>,
     os_id: u32,
-    name: Option<String>,
+    pub name: Option<String>,
 }
 
 impl Label {

@@ -29,6 +29,10 @@ use crate::record::{Plain, decode_all};
 /// The first three methods of every interface are `IUnknown`'s.
 const FIRST_SLOT: u64 = 3;
 const BATCH: usize = 1024;
+/// The DAC keeps all that it has read in a hash table that never grows, so each call would take
+/// longer than the one before. A flush empties that table.
+const CALLS_BETWEEN_FLUSHES: usize = 2048;
+const FLUSH: u64 = 0;
 const MOST_RESTARTS: u32 = 200;
 const LONGEST_NAME: usize = 16 << 10;
 const LONGEST_LIST: u32 = 1 << 22;
@@ -76,6 +80,10 @@ pub struct Dac {
     link: RefCell<Link>,
     /// How many more times it may be started again.
     restarts: Cell<u32>,
+    /// Since the last flush.
+    calls: Cell<usize>,
+    /// How many of its interfaces are in use, which a flush would spoil.
+    held: Cell<u32>,
 }
 
 /// One process of the DAC.
@@ -140,6 +148,8 @@ impl Dac {
         Ok(Self {
             link: Link::new(dump.clone(), host, patch)?.into(),
             restarts: MOST_RESTARTS.into(),
+            calls: 0.into(),
+            held: 0.into(),
             dump,
             host,
         })
@@ -176,7 +186,14 @@ impl Dac {
     }
 
     fn perform_all(&self, calls: &[Call]) -> Vec<Option<Reply>> {
-        self.link.borrow().client.call_all(calls)
+        let link = self.link.borrow();
+        if self.calls.get() > CALLS_BETWEEN_FLUSHES && self.held.get() == 0 {
+            self.calls.set(0);
+            link.client
+                .call_all(&[method(link.process, FLUSH, &[], &[])]);
+        }
+        self.calls.update(|count| count + calls.len());
+        link.client.call_all(calls)
     }
 
     fn perform(&self, call: Call) -> Option<Reply> {

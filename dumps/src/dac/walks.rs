@@ -25,6 +25,14 @@ impl Drop for Held<'_> {
             slot: 2,
             arguments: Vec::new(),
         });
+        self.0.held.update(|count| count - 1);
+    }
+}
+
+impl<'a> Held<'a> {
+    fn new(dac: &'a Dac, interface: u64) -> Self {
+        dac.held.update(|count| count + 1);
+        Self(dac, interface)
     }
 }
 
@@ -32,7 +40,7 @@ impl Dac {
     /// Makes a call whose last buffer receives an interface.
     fn hold(&self, call: Call) -> Option<Held<'_>> {
         let interface = self.perform(call)?.get(0);
-        (interface != 0).then(|| Held(self, interface))
+        (interface != 0).then(|| Held::new(self, interface))
     }
 
     /// All the items of the `ISOSEnum` that a method returns.
@@ -109,7 +117,8 @@ impl Dac {
             &[address, 0],
             &[out::<u64>()],
         ))?;
-        let position: u64 = started.get(0);
+        // A position is no interface, but a flush would spoil it too.
+        let (position, _unflushed): (u64, _) = (started.get(0), Held::new(self, 0));
         let arguments = [Argument::In(position.to_le_bytes().into()), out::<u64>()];
         let instance =
             (position != 0).then(|| self.hold(method(self.process(), NEXT, &[], &arguments)))?;

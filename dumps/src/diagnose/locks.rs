@@ -6,7 +6,7 @@ use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
 use super::activity::Activity;
-use super::{Finding, Kind, labels, some_of, stacks};
+use super::{Finding, Kind, list_of, some_of, stacks};
 use crate::commands::shown::Brief;
 use crate::commands::stacks::Label;
 use crate::output::counted;
@@ -109,6 +109,12 @@ impl<'a> Waits<'a> {
         all.split_off(first.len())
     }
 
+    fn list(&self, threads: &[&Thread]) -> String {
+        list_of(&Vec::from_iter(
+            threads.iter().map(|it| Label::new(self.runtime, it)),
+        ))
+    }
+
     fn holdings(&self, thread: &Thread) -> String {
         let locks = self.held.get(&thread.address).into_iter().flatten();
         some_of(&locks.map(|lock| self.name(lock)).collect::<Vec<_>>())
@@ -127,10 +133,7 @@ impl<'a> Waits<'a> {
         }
         let behind = self.behind(cycle);
         if !behind.is_empty() {
-            details.push(format!(
-                "Stuck behind them: {}",
-                some_of(&labels(runtime, &behind))
-            ));
+            details.push(format!("Stuck behind them: {}", self.list(&behind)));
         }
         Finding {
             kind: Kind::Deadlock,
@@ -145,25 +148,25 @@ impl<'a> Waits<'a> {
 
     /// An owner that runs is making progress, and one that waits for a lock is not the cause.
     fn stalled(&self, lock: &Lock<'a>) -> Option<Finding> {
-        let (runtime, name) = (self.runtime, self.name(lock));
+        let runtime = self.runtime;
+        let causes = (lock.owners.iter()).filter(|it| !self.awaited.contains_key(&it.address));
+        let cause =
+            (causes.map(|&it| (it, Activity::of(runtime, it)))).find(|it| it.1.is_blocked());
+        if cause.is_none() && !lock.owners.is_empty() {
+            return None;
+        }
+        let name = self.name(lock);
         let waiting = [&lock.waiters[..], &self.behind(&lock.waiters)].concat();
         let count = counted(waiting.len(), "thread");
-        let mut details = vec![format!("Waiting: {}", some_of(&labels(runtime, &waiting)))];
-        if lock.owners.is_empty() {
+        let mut details = vec![format!("Waiting: {}", self.list(&waiting))];
+        let Some((owner, activity)) = cause else {
             return Some(Finding {
                 kind: Kind::LockAbandoned,
                 summary: format!("Abandoned lock: {name} stops {count}, and its owner has ended"),
                 details,
                 stacks: stacks(runtime, &lock.waiters),
             });
-        }
-        let causes = lock
-            .owners
-            .iter()
-            .filter(|it| !self.awaited.contains_key(&it.address));
-        let (owner, activity) = causes
-            .map(|&it| (it, Activity::of(runtime, it)))
-            .find(|it| it.1.is_blocked())?;
+        };
         let (kind, title) = match activity {
             Activity::Io(_) => (Kind::LockOwnerInIo, "Lock held across I/O"),
             _ => (Kind::LockOwnerBlocked, "Lock held across a wait"),

@@ -4,6 +4,7 @@ mod activity;
 mod blocking;
 mod growth;
 mod locks;
+mod shared_stack;
 
 use std::fmt::Display;
 use std::hash::Hash;
@@ -12,9 +13,9 @@ use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 
+use self::shared_stack::{SharedStack, list_of, mark_repeats, stacks};
 use crate::commands::exceptions::ExceptionRow;
 use crate::commands::retainers::Retainer;
-use crate::commands::stacks::{FrameRow, Label};
 use crate::output::{Output, counted, joined, row};
 use crate::runtime::Runtime;
 use crate::runtime::names::one_line;
@@ -24,6 +25,8 @@ use crate::session::Context;
 /// Text shows this many threads of a group, and this many frames of a stack.
 const LISTED: usize = 8;
 const FRAMES: usize = 24;
+/// Of the live heap, for any retainer but the largest.
+const LEAST_PERCENT: f64 = 5.0;
 
 /// Look for deadlocks, blocked locks, starvation, sync-over-async and leaks
 #[derive(Args)]
@@ -51,25 +54,12 @@ struct Finding {
     stacks: Vec<SharedStack>,
 }
 
-/// Threads that are at the same place.
-#[derive(Serialize)]
-struct SharedStack {
-    threads: Vec<Label>,
-    frames: Vec<FrameRow>,
-}
-
 row!(Finding, |it, f| {
     writeln!(f, "== {}", it.summary)?;
     it.details
         .iter()
         .try_for_each(|line| writeln!(f, "  {line}"))?;
-    for stack in it.stacks.iter().take(LISTED) {
-        writeln!(f, "\n  {}:", some_of(&stack.threads))?;
-        (stack.frames.iter().take(FRAMES)).try_for_each(|it| writeln!(f, "    {}", it.call()))?;
-        if stack.frames.len() > FRAMES {
-            writeln!(f, "    ... {} more", stack.frames.len() - FRAMES)?;
-        }
-    }
+    (it.stacks.iter().take(LISTED)).try_for_each(|stack| write!(f, "\n{stack}"))?;
     if it.stacks.len() > LISTED {
         writeln!(
             f,
@@ -83,10 +73,6 @@ row!(Finding, |it, f| {
 fn some_of(all: &[impl Display]) -> String {
     let more = (all.len() > LISTED).then(|| format!(" and {} more", all.len() - LISTED));
     joined(all.iter().take(LISTED), ", ") + &more.unwrap_or_default()
-}
-
-fn labels(runtime: &Runtime, threads: &[&Thread]) -> Vec<Label> {
-    threads.iter().map(|it| Label::new(runtime, it)).collect()
 }
 
 /// The groups are in the order of their first threads.
@@ -103,21 +89,6 @@ fn grouped_by<'a, K: Hash + Eq>(
     groups
 }
 
-fn stacks(runtime: &Runtime, threads: &[&Thread]) -> Vec<SharedStack> {
-    let shared = |group: Vec<&Thread>| SharedStack {
-        threads: labels(runtime, &group),
-        frames: (runtime.calls(group[0]).iter())
-            .map(|it| FrameRow::new(runtime, group[0], it.0))
-            .collect(),
-    };
-    let methods =
-        |thread: &Thread| Vec::from_iter(runtime.calls(thread).iter().map(|it| it.1.address));
-    grouped_by(threads, methods)
-        .into_iter()
-        .map(shared)
-        .collect()
-}
-
 impl Diagnose {
     pub fn run(self, context: &Context, output: &mut Output) -> Result<()> {
         let runtime = context.runtime()?;
@@ -130,6 +101,10 @@ impl Diagnose {
             findings.extend(blocking::findings(runtime)?);
             findings.extend(growth::finding(runtime));
         }
+        let shown = findings
+            .iter_mut()
+            .flat_map(|it| it.stacks.iter_mut().take(LISTED));
+        mark_repeats(shown);
         output.list("findings", "")?;
         findings.iter().try_for_each(|it| output.row(it))?;
         if has_heap.is_ok() {
@@ -139,7 +114,11 @@ impl Diagnose {
             let largest = Retainer::largest(runtime, 3)?;
             output.note("== The largest retainers")?;
             output.list("retainers", "")?;
-            largest.iter().try_for_each(|it| output.row(it))?;
+            let large = largest
+                .iter()
+                .skip(1)
+                .filter(|it| it.percent >= LEAST_PERCENT);
+            (largest.first().into_iter().chain(large)).try_for_each(|it| output.row(it))?;
         }
         Ok(())
     }

@@ -91,13 +91,6 @@ impl Runtime {
     fn build_graph(&self) -> Result<Graph> {
         let mut marks = Marks::new(self.whole_heap()?);
         let mut roots = self.roots()?;
-        let (mut count, mut edge_count) = (roots.len(), roots.len() * 2);
-        self.walk("Numbering objects", |object, _| {
-            count += usize::from(!object.ty.is_free() && marks.insert(object.address));
-            Ok(())
-        })?;
-        ensure!(count < heap::Graph::LIMIT, "the heap has too many objects");
-        let numbers = marks.numbered();
 
         // A static that has a name is a root of its own, and not also part of its array.
         let named: HashSet<_> = self.static_roots().iter().map(|it| it.slot).collect();
@@ -108,11 +101,16 @@ impl Runtime {
         let dependents = self.dependents();
         let (mut nodes, mut types, mut ids) =
             (heap::Graph::default(), Vec::new(), HashMap::default());
-        let mut edges = Vec::new();
+        // Until every object has its number, an edge is its target's address in words: the low
+        // bits in the graph, and the rest here.
+        let (mut edges, mut high_bits) = (Vec::new(), Vec::<u16>::new());
+        let mut last = 0;
         self.walk("Reading references", |object: &Object, window| {
-            if numbers.number(object.address) != Some(nodes.len() as Node) {
+            // In a damaged dump, segments can overlap.
+            if object.ty.is_free() || object.address <= last || !marks.insert(object.address) {
                 return Ok(());
             }
+            last = object.address;
             // Names take time, and few are ever shown.
             let ty = *ids.entry(object.ty.address).or_insert_with(|| {
                 types.push(object.ty.address);
@@ -124,25 +122,29 @@ impl Runtime {
                 &dependents,
                 |at| window.word(at),
                 |target, offset| {
-                    if !(has_statics
-                        && offset.is_some_and(|it| named.contains(&(object.address + it))))
+                    let is_named = has_statics
+                        && offset.is_some_and(|it| named.contains(&(object.address + it)));
+                    if let Ok(high) = u16::try_from(target >> 35)
+                        && target.is_multiple_of(8)
+                        && !is_named
                     {
-                        edges.extend(numbers.number(target));
+                        edges.push((target >> 3) as u32);
+                        high_bits.push(high);
                     }
                 },
             );
-            edge_count += edges.len();
             ensure!(
-                edge_count < heap::Graph::LIMIT,
-                "the heap has too many references"
+                nodes.len().max(high_bits.len()) + 2 * roots.len() < heap::Graph::LIMIT,
+                "the heap has too many objects or references"
             );
             nodes.add_node(ty, object.size(), edges.drain(..));
             Ok(())
         })?;
-        ensure!(
-            nodes.len() + roots.len() == count,
-            "the dump changed while it was read"
-        );
+        let (numbers, mut high_bits) = (marks.numbered(), high_bits.into_iter());
+        nodes.resolve_edges(|low| {
+            numbers.number(u64::from(high_bits.next()?) << 35 | u64::from(low) << 3)
+        });
+        drop(high_bits);
 
         let first = nodes.len() as Node;
         let mut seen = HashSet::default();

@@ -9,6 +9,7 @@ use super::names::{one_line, readable};
 use super::values::Object;
 use crate::dac::records::MethodData;
 use crate::dac::{Sos, Word, out};
+use crate::record::Plain;
 
 pub struct Method {
     pub address: u64,
@@ -37,21 +38,27 @@ impl Runtime {
             // Frames and stubs give addresses that may be no method, on which the DAC can crash.
             let reply =
                 (self.dac).survive(|dac| dac.call(Sos::MethodDescData, &[address, 0], &rest));
-            let data: MethodData = reply??.get(0);
-            let defined = || self.metadata(&*self.module(data.module)?)?.name(data.token);
-            let name = self.dac.name(Sos::MethodDescName, address).or_else(defined);
-            let name = readable(&name.unwrap_or_else(|| format!("<method {address:x}>"))).into();
-            Some(Rc::new(Method {
-                address,
-                name,
-                data,
-            }))
+            Some(self.named(address, reply??.get(0)))
+        })
+    }
+
+    fn named(&self, address: u64, data: MethodData) -> Rc<Method> {
+        let defined = || self.metadata(&*self.module(data.module)?)?.name(data.token);
+        let name = self.dac.name(Sos::MethodDescName, address).or_else(defined);
+        let name = readable(&name.unwrap_or_else(|| format!("<method {address:x}>"))).into();
+        Rc::new(Method {
+            address,
+            name,
+            data,
         })
     }
 
     pub fn method_at(&self, code: u64) -> Option<Rc<Method>> {
         (self.methods_at).get(code, || {
-            self.method(self.dac.get(Sos::MethodDescPtrFromIp, &[code])?)
+            let address = self.dac.get(Sos::MethodDescPtrFromIp, &[code])?;
+            // The DAC can name a dynamic method that it cannot describe.
+            let undescribed = || self.named(address, Plain::decode(&[0; size_of::<MethodData>()]));
+            Some(self.method(address).unwrap_or_else(undescribed))
         })
     }
 

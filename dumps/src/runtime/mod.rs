@@ -15,6 +15,7 @@ pub mod modules;
 pub mod names;
 pub mod pool;
 pub mod references;
+mod requests;
 pub mod roots;
 mod statics;
 pub mod tasks;

@@ -9,6 +9,18 @@ pub fn readable(name: &str) -> String {
     one_line(&rewrite(name, DEEPEST))
 }
 
+/// Whether a type or a method comes with .NET, or with Microsoft's other packages.
+pub fn is_library(name: &str) -> bool {
+    let starts = [
+        "System.",
+        "Microsoft.",
+        "Interop.",
+        "Interop+",
+        "ILStubClass.",
+    ];
+    starts.iter().any(|start| name.starts_with(start))
+}
+
 /// A program chooses its names, and one must not pass for several lines of output.
 pub fn one_line(text: &str) -> String {
     let mut line = String::with_capacity(text.len());

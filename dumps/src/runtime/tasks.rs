@@ -97,6 +97,14 @@ impl Runtime {
         Ok(Tasks { all, places })
     }
 
+    /// The tasks that wait for this one, each for the one before.
+    pub fn awaiting(&self, task: Object) -> impl Iterator<Item = Object> {
+        std::iter::successors(Some(task), |task| {
+            let next = self.continuations(task).into_iter().next()?;
+            Some(self.behind_wrappers(next, |ty| self.is_awaitable(ty)))
+        })
+    }
+
     fn continuations(&self, task: &Object) -> Vec<Object> {
         let holders = [
             "m_continuationObject",

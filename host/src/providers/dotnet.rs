@@ -151,8 +151,12 @@ fn signature(point: &ProbePoint) -> Signature {
 }
 
 fn parameters(provider: &str, fields: &[Field], known: Option<KnownEvent>) -> Vec<Parameter> {
-    let added = DotnetEvents::SAMPLE_FIELDS.map(|name| Field::new(name, FieldType::U64));
-    let added = added.iter().filter(|_| provider == SAMPLE_PROVIDER);
+    let added = match known {
+        _ if provider == SAMPLE_PROVIDER => &DotnetEvents::SAMPLE_FIELDS[..],
+        Some(known) if manifest::is_throw(provider, known.id) => &[DotnetEvents::RETHROW_FIELD],
+        _ => &[],
+    };
+    let added = Vec::from_iter(added.iter().map(|&name| Field::new(name, FieldType::U64)));
     let parameter = |field: &Field| Parameter {
         name: field.name.clone(),
         ty: match known.and_then(|known| known.labels(&field.name)) {
@@ -166,7 +170,7 @@ fn parameters(provider: &str, fields: &[Field], known: Option<KnownEvent>) -> Ve
         location: Location::Field(field.name.clone()),
         space: Space::User,
     };
-    fields.iter().chain(added).map(parameter).collect()
+    fields.iter().chain(&added).map(parameter).collect()
 }
 
 fn type_of(ty: &FieldType) -> Type {

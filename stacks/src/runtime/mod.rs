@@ -17,6 +17,7 @@ mod python;
 pub(crate) mod ruby;
 pub(crate) mod v8;
 
+pub use dotnet::knows_dotnet;
 pub use frames::SourceFrame;
 pub(crate) use frames::SourceFrames;
 pub use host::{Host, Signature, Target};

@@ -13,8 +13,8 @@ pub struct Firing<'a> {
     pub event: &'a Event<'a>,
     pub paths: &'a [Path],
     pub point: usize,
-    /// How long a sampled thread ran and waited.
-    pub sample: [u64; 2],
+    /// How long a sampled thread ran and waited, or whether a throw is a rethrow.
+    pub derived: [u64; 2],
     pub address_space: u64,
     pub clocks: Clocks,
     pub threads: &'a mut Threads,
@@ -24,7 +24,7 @@ pub struct Firing<'a> {
 impl<'a> Firing<'a> {
     #[inline]
     fn named(&self, name: ConstId) -> Option<Value<'a>> {
-        (self.paths.get(name.index())?).follow(self.event, self.sample)
+        (self.paths.get(name.index())?).follow(self.event, self.derived)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use sonde_dotnet::ipc::SAMPLE_PROVIDER;
+use sonde_dotnet::manifest::is_throw;
 use sonde_dotnet::nettrace::{Event, EventType, Field, FieldType, Value};
 use sonde_dsl::ir::FieldPart;
 use sonde_dsl::probe::DotnetEvents;
@@ -23,8 +24,8 @@ pub enum Path {
     Endpoint(usize),
     /// An index of [`DotnetEvents::ACTIVITY_FIELDS`].
     Activity(usize),
-    /// An index of [`DotnetEvents::SAMPLE_FIELDS`].
-    Sample(usize),
+    /// An index of [`DotnetEvents::SAMPLE_FIELDS`], or 0 for [`DotnetEvents::RETHROW_FIELD`].
+    Derived(usize),
 }
 
 impl Path {
@@ -32,12 +33,13 @@ impl Path {
         let among = |names: [&str; 2]| names.iter().position(|own| *own == name);
         let of_sample =
             among(DotnetEvents::SAMPLE_FIELDS).filter(|_| ty.provider == SAMPLE_PROVIDER);
+        let is_rethrow = name == DotnetEvents::RETHROW_FIELD && is_throw(&ty.provider, ty.id);
         let is_endpoint = (&*ty.provider, name) == (endpoint::PROVIDER, endpoint::FIELD);
         let endpoint = ty.field_index(name).filter(|_| is_endpoint);
         (endpoint.map(Self::Endpoint))
             .or(Self::in_payload(name, &ty.fields))
             .or(among(DotnetEvents::ACTIVITY_FIELDS).map(Self::Activity))
-            .or(of_sample.map(Self::Sample))
+            .or(of_sample.or(is_rethrow.then_some(0)).map(Self::Derived))
             .unwrap_or(Self::Missing)
     }
 
@@ -61,9 +63,9 @@ impl Path {
         Some(Self::Payload(first, rest))
     }
 
-    /// `sample` holds the values of [`DotnetEvents::SAMPLE_FIELDS`].
+    /// `derived` holds the values that sonde adds to the event.
     #[inline]
-    pub fn follow<'a>(&self, event: &Event<'a>, sample: [u64; 2]) -> Option<Value<'a>> {
+    pub fn follow<'a>(&self, event: &Event<'a>, derived: [u64; 2]) -> Option<Value<'a>> {
         match *self {
             Self::Missing => None,
             Self::Endpoint(index) => event.value_at(index),
@@ -78,7 +80,7 @@ impl Path {
                 let id = [event.activity, event.related_activity][index];
                 (id != [0; 16]).then_some(Value::Guid(id))
             }
-            Self::Sample(index) => Some(Value::UInt(sample[index])),
+            Self::Derived(index) => Some(Value::UInt(derived[index])),
         }
     }
 }

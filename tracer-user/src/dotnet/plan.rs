@@ -54,6 +54,8 @@ pub struct Binding {
     /// By the constant that is the field's name.
     pub paths: Vec<Path>,
     pub is_sample: bool,
+    /// It is a throw, and a probe asks whether it is a rethrow.
+    pub tells_rethrows: bool,
 }
 
 impl Plan {
@@ -118,6 +120,9 @@ impl Plan {
                 (self.needs_cpu_times, self.needs_names, self.config.stacks) = (true, true, true);
             }
         }
+        if reads(&[DotnetEvents::RETHROW_FIELD]) {
+            (self.needs_names, self.config.stacks) = (true, true);
+        }
         if reads(&DotnetEvents::ACTIVITY_FIELDS) {
             self.enable(Provider::new(TASKS.0, TASKS.1, 4));
         }
@@ -160,6 +165,7 @@ impl Plan {
                 let path = Path::to(name, ty);
                 if path != Path::Missing {
                     listener.unfound.remove(name);
+                    binding.tells_rethrows |= !binding.is_sample && path == Path::Derived(0);
                     let count = binding.paths.len().max(id.index() + 1);
                     binding.paths.resize(count, Path::Missing);
                     binding.paths[id.index()] = path;

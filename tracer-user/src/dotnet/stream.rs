@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use sonde_dotnet::Result;
 use sonde_dotnet::ipc::{Runtime, Session};
-use sonde_dotnet::nettrace::{Ordered, Reader};
+use sonde_dotnet::nettrace::{Event, Ordered, Reader, Value};
 use sonde_dsl::engine::EngineError;
 
 use super::cpu::CpuTimes;
@@ -200,17 +200,19 @@ impl Stream {
             self.bindings.resize_with(event.ty.index + 1, || None);
         }
         let binding = self.bindings[event.ty.index].get_or_insert_with(|| plan.bind(event.ty));
-        let mut sample = [0; 2];
+        let mut derived = [0; 2];
         if binding.is_sample && plan.needs_cpu_times {
             let tid = self.threads.tid(event.thread);
-            sample = self.cpu_times.divide(tid, &event, &self.code);
+            derived = self.cpu_times.divide(tid, &event, &self.code);
+        } else if binding.tells_rethrows {
+            derived[0] = is_rethrow(&event, &self.code).into();
         }
         for &(probe, point) in &binding.probes {
             let mut firing = Firing {
                 event: &event,
                 paths: &binding.paths,
                 point,
-                sample,
+                derived,
                 address_space: self.code.address_space,
                 clocks: runner.clocks,
                 threads: &mut self.threads,
@@ -258,4 +260,19 @@ impl Stream {
             patience: Duration::from_nanos(patience),
         })
     }
+}
+
+/// The runtime flags `throw;`, but not what `await`, `Task.Result` and reflection do.
+fn is_rethrow(event: &Event<'_>, code: &Code) -> bool {
+    const RETHROWN: u64 = 4;
+    const RETHROWERS: [&str; 2] = [
+        "System.Runtime.ExceptionServices.ExceptionDispatchInfo.Throw",
+        "System.Reflection.MethodBaseInvoker.InterpretedInvoke_",
+    ];
+    let flags = event.value("ExceptionFlags").and_then(Value::as_u64);
+    let mut names = (event.stack.iter()).map_while(|&address| Some(code.symbol(address)?.name));
+    // From .NET 9 on, the stack starts with the runtime's own dispatch.
+    let thrower = names.find(|name| !name.starts_with("System.Runtime.EH."));
+    flags.is_some_and(|flags| flags & RETHROWN != 0)
+        || thrower.is_some_and(|name| RETHROWERS.iter().any(|it| name.starts_with(it)))
 }

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use sonde_dotnet::ipc::Runtime;
-use sonde_unprivileged::{Selection, Target, cgroup_members};
+use sonde_stacks::runtime::knows_dotnet;
+use sonde_unprivileged::{Selection, Target, access, cgroup_members};
 
 use super::Tool;
 use super::flags::Flags;
@@ -26,7 +27,10 @@ pub enum Means {
     EventPipe(Vec<u32>),
 }
 
-const EVENTPIPE_NOTICE: &str = "Using EventPipe, since eBPF is refused. It cannot see native or \
+const EVENTPIPE_FOR_CPU: &str = "Using EventPipe, since eBPF is refused and this process cannot be \
+    sampled from outside. It sees only managed frames, and a thread only where the runtime can stop \
+    it, so a hot method's time can go to its caller, or to a call nearby.\n";
+const EVENTPIPE_FOR_WAITS: &str = "Using EventPipe, since eBPF is refused. It cannot see native or \
     kernel frames, threads that run no managed code, or the holders of locks.\n";
 
 impl Means {
@@ -57,8 +61,15 @@ impl Means {
             ensure!(!flags.is_set(flag), "--{flag} needs eBPF. {refusal}");
         }
         if header.all("eventpipe").next().is_some() && suits_eventpipe(flags) {
-            Log::default().write(EVENTPIPE_NOTICE);
-            return Ok(Self::EventPipe(flags.ids("pid")));
+            let is_for_cpu = (header.all("eventpipe")).any(|it| it.contains("eventpipe-samples"));
+            // The runtime's sampler is biased, which misplaces work but not waits.
+            if !(is_for_cpu && can_sample_from_outside(flags)) {
+                Log::default().write(match is_for_cpu {
+                    true => EVENTPIPE_FOR_CPU,
+                    false => EVENTPIPE_FOR_WAITS,
+                });
+                return Ok(Self::EventPipe(flags.ids("pid")));
+            }
         }
         let selection = match (flags.processes(), flags.ids("tid"), flags.text("cgroup")) {
             (pids, ..) if !pids.is_empty() => Selection::Processes(pids),
@@ -92,6 +103,24 @@ fn suits_eventpipe(flags: &Flags) -> bool {
         && !["cpu", "state", "all", "follow"]
             .iter()
             .any(|flag| flags.is_set(flag))
+}
+
+/// Whether perf events or ptrace can take samples of the .NET target, and its methods be named.
+fn can_sample_from_outside(flags: &Flags) -> bool {
+    let is_readable = |pid: u32| {
+        let runtime = Runtime::find(pid).ok().filter(|it| it.pid() == pid)?;
+        let info = runtime.info().ok()?;
+        let major = info.version.split('.').next()?.parse().ok()?;
+        // The assemblies of a single-file program are no files, and so give no names.
+        let maps = std::fs::read(format!("/proc/{pid}/maps")).ok()?;
+        let has_files = String::from_utf8_lossy(&maps).contains(&format!("/{}.dll", info.assembly));
+        Some(has_files && knows_dotnet(major) && access::memory_of(pid).is_ok())
+    };
+    (access::perf_events().is_ok() || access::ptrace().is_ok())
+        && flags
+            .ids("pid")
+            .into_iter()
+            .all(|pid| is_readable(pid) == Some(true))
 }
 
 fn has_runtime(pid: &u32) -> bool {

@@ -350,7 +350,8 @@ fn without_ebpf_a_spinning_thread_and_a_sleeping_one_look_different() {
     perform(&mut program, "spin");
     let start = |words: &str| {
         let tool = sonde(words.split(' ')).args(["-f", "-p", &program.pid().to_string(), "1"]);
-        tool.as_user().spawn()
+        let locked_down = [workload_path("refuse"), "perf_event_open,ptrace".into()];
+        tool.under(locked_down).as_user().spawn()
     };
     let [on, off] = [start("profile -F 1000"), start("offcputime")].map(Process::finish);
     let weight = |out: &Output, frame: &str| -> u64 {

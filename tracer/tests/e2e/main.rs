@@ -37,6 +37,7 @@ mod report;
 mod run_loop;
 mod serve;
 mod stacks;
+mod storefront;
 mod strace;
 mod syscalls;
 mod system_tools;

@@ -20,6 +20,7 @@ mod strace;
 mod table;
 mod tools;
 mod unprivileged;
+mod verbs;
 mod workload;
 
 use std::path::PathBuf;
@@ -160,6 +161,12 @@ const BENCHMARKS: &[Benchmark] = &[
         title: "Commands on a .NET dump of ten million objects",
         peer: "",
         run: dumps::cost,
+    },
+    Benchmark {
+        name: "verbs",
+        title: "CPU time of the .NET verbs, on ten times the usual size",
+        peer: "",
+        run: verbs::growth,
     },
     Benchmark {
         name: "serve",

@@ -193,6 +193,16 @@ impl Drop for Process {
     }
 }
 
+/// Of all the processes that have been waited for, and those that they waited for.
+pub fn children_cpu_seconds() -> Result<f64> {
+    let mut usage = libc::rusage::default();
+    // SAFETY: it writes only through its pointer, which is to a live local.
+    let status = unsafe { libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut usage) };
+    ensure!(status == 0, "cannot read the CPU time of children");
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    Ok(seconds(usage.ru_utime) + seconds(usage.ru_stime))
+}
+
 /// Runs a command to its end, watching its memory.
 ///
 /// Its standard output is a pipe that starts full. So it stops at its first write, and even a

@@ -51,6 +51,11 @@ const VERSIONS: &[Version] = &[
     },
 ];
 
+/// Whether the frames of this version can be named.
+pub fn knows_dotnet(major: u32) -> bool {
+    VERSIONS.iter().any(|it| it.major == major)
+}
+
 pub struct Layout {
     pub version: &'static Version,
     pub image_path: Vec<u64>,
@@ -72,6 +77,9 @@ impl Layout {
         });
         layout.ok_or_else(|| match major {
             _ if !process.is_alive() => Refusal::NotRunning,
+            Some(major) if knows_dotnet(major) => {
+                Refusal::Unknown(format!("Single-file .NET {major}"))
+            }
             Some(major) => Refusal::Unknown(format!(".NET {major}")),
             None => Refusal::Unknown("This .NET".into()),
         })

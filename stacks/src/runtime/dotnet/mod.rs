@@ -19,6 +19,7 @@ use crate::unwind::{Activation, Generated, Kind, Rule, Step, arch};
 use images::Images;
 use jitted::{Identity, Jitted};
 use layout::Layout;
+pub use layout::knows_dotnet;
 
 pub(crate) const KIND: Kind = Kind {
     signature: Signature {

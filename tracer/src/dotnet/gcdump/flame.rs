@@ -1,6 +1,6 @@
 //! Retained memory as a profile: each object lies on those that alone keep it alive.
 
-use sonde_dotnet::heap::{Dominators, Snapshot, TypeTree};
+use sonde_dotnet::heap::{Dominators, Snapshot, TypeTree, brief_type_name};
 use sonde_report::profile::{About, Kind, Profile, StackId, ThreadId, Unit};
 
 pub fn retained(snapshot: &Snapshot) -> Profile {
@@ -11,10 +11,18 @@ pub fn retained(snapshot: &Snapshot) -> Profile {
         start: snapshot.taken_at,
         ..About::default()
     });
-    let tree = TypeTree::new(graph, Dominators::new(graph).tree());
+    let dominators = Dominators::new(graph);
+    // What cannot be reached stays on the root's branch.
+    let (mut tree, mut branches) = (
+        TypeTree::new(graph.type_of(graph.root)),
+        vec![0; graph.len()],
+    );
+    for (node, dominator) in dominators.tree() {
+        branches[node as usize] = tree.step(branches[dominator as usize], graph.type_of(node));
+    }
     let mut bytes = vec![0u64; tree.branches.len()];
     for node in graph.nodes() {
-        bytes[tree.branch_of(node) as usize] += graph.size(node);
+        bytes[branches[node as usize] as usize] += graph.size(node);
     }
 
     let mut stacks = vec![StackId::EMPTY];
@@ -25,7 +33,7 @@ pub fn retained(snapshot: &Snapshot) -> Profile {
         } else {
             Kind::Jit
         };
-        let frame = profile.frame(&ty.name, kind, &ty.module);
+        let frame = profile.frame(&brief_type_name(&ty.name), kind, &ty.module);
         stacks.push(profile.call(stacks[parent as usize], frame));
     }
     let frame = profile.frame("[not reachable]", Kind::Label, "");

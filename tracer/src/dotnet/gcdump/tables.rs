@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use sonde_dotnet::heap::{Dominators, Graph, Node, Paths};
+use sonde_dotnet::heap::{Dominators, Graph, Node, Paths, brief_type_name};
 use sonde_report::profile::printable;
 
 use super::View;
@@ -117,7 +117,7 @@ pub fn roots(graph: &Graph, name: &str, view: &View) -> Result<String> {
             text += &format!("{count} objects, {size} bytes, by paths such as:\n");
             steps
                 .iter()
-                .for_each(|step| text += &format!("    {}\n", printable(step)));
+                .for_each(|step| text += &format!("    {}\n", printable(&brief_type_name(step))));
         }
         text.push('\n');
     }
