@@ -28,8 +28,7 @@ pub fn install(names: &[&str]) -> Result<()> {
         return Ok(());
     }
     // Where part of a program, such as qemu-utils, came from backports, the rest must match it.
-    let (_, release) = archive()?;
-    let backports = format!("{release}-backports");
+    let backports = format!("{}-backports", release()?);
     let suite = Suite::new(&backports)?;
     apt_get(&suite.options()).arg("update").run()?;
     let outcome = apt_get(&suite.options())
@@ -48,6 +47,11 @@ fn apt_get(options: &[String]) -> Command {
     command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet"]);
     command.args(["-oDPkg::Lock::Timeout=300"]).args(options);
     command
+}
+
+/// The codename of this machine's release.
+pub fn release() -> Result<String> {
+    Ok(archive()?.1)
 }
 
 /// The address of Debian's main archive, and the codename of this machine's release.
@@ -72,6 +76,8 @@ fn archive() -> Result<(String, String)> {
 /// A Debian suite with package lists of its own, so that the machine's stay as they are.
 pub struct Suite {
     state: TempDir,
+    /// Where it is not this machine's.
+    architecture: Option<&'static str>,
 }
 
 impl Suite {
@@ -81,12 +87,16 @@ impl Suite {
         fs::create_dir_all(state.path().join("lists/partial"))?;
         let source = format!("deb [signed-by={KEYRING}] {mirror} {name} main\n");
         fs::write(state.path().join("suite.list"), source)?;
-        Ok(Self { state })
+        Ok(Self {
+            state,
+            architecture: None,
+        })
     }
 
     /// Fetches the suite's index. This and the other methods need no privileges.
-    pub fn open(name: &str) -> Result<Self> {
-        let suite = Self::new(name)?;
+    pub fn open(name: &str, architecture: &'static str) -> Result<Self> {
+        let mut suite = Self::new(name)?;
+        suite.architecture = Some(architecture);
         let mut update = suite.alone("apt-get");
         update.args(["update", "--error-on=any"]).read_quietly()?;
         Ok(suite)
@@ -106,15 +116,18 @@ impl Suite {
         let mut download = self.alone("apt-get");
         download.args(["download", package]).current_dir(&downloads);
         download.read_quietly()?;
-        for file in fs::read_dir(&downloads)? {
-            let mut extract = Command::new("dpkg-deb");
-            extract
-                .arg("--extract")
-                .arg(file?.path())
-                .arg(folder)
-                .run()?;
-        }
-        Ok(())
+        extract_all(downloads.path(), folder)
+    }
+
+    /// As [`Self::unpack`], with all that the packages depend on.
+    pub fn unpack_with_dependencies(&self, packages: &[&str], folder: &Path) -> Result<()> {
+        let downloads = TempDir::new()?;
+        let mut download = self.alone("apt-get");
+        download.args(INSTALL).arg("--download-only").args(packages);
+        let archives = format!("-oDir::Cache::Archives={}", downloads.path().display());
+        download.args([&archives, "-oDebug::NoLocking=1"]);
+        download.read_quietly()?;
+        extract_all(downloads.path(), folder)
     }
 
     /// An apt tool that sees this suite only, and no installed package.
@@ -124,6 +137,10 @@ impl Suite {
             "-oDir::Etc::SourceParts=/dev/null",
             "-oDir::State::status=/dev/null",
         ]);
+        if let Some(name) = self.architecture {
+            command.arg(format!("-oAPT::Architecture={name}"));
+            command.arg(format!("-oAPT::Architectures={name}"));
+        }
         command
     }
 
@@ -138,4 +155,14 @@ impl Suite {
             "-oAPT::Sandbox::User=root".into(),
         ]
     }
+}
+
+fn extract_all(downloads: &Path, folder: &Path) -> Result<()> {
+    // `dpkg-deb --extract` would replace a link such as /lib with a folder.
+    let script = r#"for file in "$0"/*.deb; do
+        dpkg-deb --fsys-tarfile "$file" | tar --extract --keep-directory-symlink --directory "$1"
+    done"#;
+    let mut extract = Command::new("bash");
+    extract.args(["-e", "-o", "pipefail", "-c", script]);
+    extract.arg(downloads).arg(folder).run()
 }

@@ -30,7 +30,12 @@ pub fn build_release() -> Result<PathBuf> {
 
 /// Runs a build, and returns the path of the executable that it made for `target`.
 pub fn executable(args: &[&str], target: &str) -> Result<PathBuf> {
-    let messages = command(args)
+    built_by(&mut command(args), target)
+}
+
+/// As [`executable`], for a [`command`] with settings of its own.
+pub fn built_by(build: &mut Command, target: &str) -> Result<PathBuf> {
+    let messages = build
         .arg("--message-format=json-render-diagnostics")
         .read()?;
     messages

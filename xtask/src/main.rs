@@ -1,6 +1,7 @@
 //! Set-up, tests, guests and benchmarks for sonde.
 
 mod apt;
+mod arm64;
 mod bench;
 mod cargo;
 mod dist;
@@ -18,7 +19,7 @@ use anyhow::Result;
 use clap::Parser;
 use xtask::shell;
 
-use guest::{Guest, Kernel};
+use guest::{Guest, Kernel, Processor};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -26,6 +27,12 @@ enum Task {
     /// Build sonde and run it as root
     Run {
         /// sonde's arguments, after `--`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+    /// Build sonde for arm64, and print its path
+    Arm64 {
+        /// Cargo's arguments, such as `--release`
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<String>,
     },
@@ -49,6 +56,9 @@ enum Task {
         /// Give up after this many seconds
         #[arg(long, value_name = "SECONDS", default_value_t = 600)]
         timeout: u64,
+        /// An arm64 guest, with Debian's programs for it in /usr
+        #[arg(long)]
+        arm64: bool,
         kernel: Kernel,
         /// One word is a shell command; several are a program and its arguments
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
@@ -69,6 +79,12 @@ fn perform(task: Task) -> Result<ExitCode> {
             let sonde = cargo::build_release()?;
             Err(shell::as_root(sonde).args(args).exec().into())
         }
+        Task::Arm64 { args } => {
+            let mut build = vec!["build"];
+            build.extend(args.iter().map(String::as_str));
+            println!("{}", arm64::executable(&build, &[], "sonde")?.display());
+            Ok(ExitCode::SUCCESS)
+        }
         Task::Test(options) => test::run(&options).map(|()| ExitCode::SUCCESS),
         Task::Bench(options) => bench::run(&options),
         Task::Dist(options) => dist::run(&options).map(|()| ExitCode::SUCCESS),
@@ -77,6 +93,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::StartupOrder(options) => startup_order::run(&options).map(|()| ExitCode::SUCCESS),
         Task::Guest {
             timeout,
+            arm64,
             kernel,
             command,
         } => {
@@ -85,7 +102,7 @@ fn perform(task: Task) -> Result<ExitCode> {
                 words => shell::join(words),
             };
             let limit = Duration::from_secs(timeout);
-            let guest = Guest::prepare(kernel)?;
+            let guest = Guest::prepare(kernel, Processor::arm64_if(arm64))?;
             Ok(guest.run(&command, limit, &mut std::io::stdout())?.into())
         }
     }

@@ -76,6 +76,39 @@ pub const GUEST: &[Package] = &[
     program("xz", "xz-utils"),
 ];
 
+pub const ARM64_BUILD: &[Package] = &[
+    package("debian-archive-keyring"),
+    package("gcc-aarch64-linux-gnu"),
+    package("libc6-dev-arm64-cross"),
+];
+
+pub const ARM64_TEST: &[Package] = &[package("g++-aarch64-linux-gnu")];
+
+pub const ARM64_GUEST: &[Package] = &[program("qemu-system-aarch64", "qemu-system-arm")];
+
+/// For arm64, so unpacked and never installed.
+pub const ARM64_SYSTEM: &[&str] = &[
+    "bash",
+    "busybox-static",
+    "coreutils",
+    "dash",
+    "grep",
+    "iproute2",
+    "kmod",
+    "libc-bin",
+    "libc6-dbg",
+    "libelf-dev",
+    "libstdc++6",
+    "libzstd-dev",
+    "mount",
+    "php-cli",
+    "python3",
+    "ruby",
+    "sed",
+    "strace",
+    "util-linux",
+];
+
 pub const BENCH: &[Package] = &[
     program("c++", "g++"),
     program("chromium", "chromium"),

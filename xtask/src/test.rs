@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use crate::guest::{Guest, JOB_FOLDER, Kernel};
+use crate::guest::{Guest, JOB_FOLDER, Kernel, Processor};
 use crate::shell::{self, Run, repository};
 use crate::{cargo, packages};
 
@@ -63,7 +63,7 @@ pub fn run(options: &Options) -> Result<()> {
 
     if !portable.is_empty() {
         let prepared = options.kernels().iter().map(|&kernel| {
-            let guest = Guest::prepare(kernel)?;
+            let guest = Guest::prepare(kernel, Processor::X86_64)?;
             Ok((kernel.to_string(), guest))
         });
         // An emulator keeps one core busy.

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use tempfile::TempDir;
 
+use super::Processor;
 use crate::apt::Suite;
 use crate::shell::{Run, search_path};
 
@@ -53,21 +54,22 @@ pub struct Image {
 }
 
 impl Image {
-    pub fn cached(kernel: Kernel) -> Result<Self> {
+    pub fn cached(kernel: Kernel, processor: Processor) -> Result<Self> {
         let cache = std::env::var_os("XDG_CACHE_HOME")
             .map(PathBuf::from)
             .or_else(|| Some(std::env::home_dir()?.join(".cache")))
             .context("no home folder to keep the guests' kernels in")?
             .join("sonde/kernels");
         fs::create_dir_all(&cache)?;
-        let lock = File::create(cache.join(format!("{kernel}.lock")))?;
+        let name = processor.name_of(kernel);
+        let lock = File::create(cache.join(format!("{name}.lock")))?;
         lock.lock()?;
-        let folder = cache.join(kernel.to_string());
+        let folder = cache.join(&name);
         if !folder.exists() {
-            eprintln!("xtask: fetching the {kernel} kernel");
+            eprintln!("xtask: fetching the {name} kernel");
             let unfinished = TempDir::new_in(&cache)?;
-            fetch(kernel, unfinished.path())
-                .with_context(|| format!("cannot fetch the {kernel} kernel"))?;
+            fetch(kernel, processor, unfinished.path())
+                .with_context(|| format!("cannot fetch the {name} kernel"))?;
             fs::rename(unfinished.keep(), &folder)?;
         }
         let release = fs::read_to_string(folder.join("release"))?;
@@ -78,10 +80,12 @@ impl Image {
         self.folder.join("vmlinuz")
     }
 
-    pub fn write_initramfs(&self, archive: &Path) -> Result<()> {
+    /// `system` is the folder that stands for `/` where the guest's programs are.
+    pub fn write_initramfs(&self, archive: &Path, system: &Path) -> Result<()> {
         let staging = TempDir::new()?;
         let path = |name: &str| staging.path().join(name);
-        fs::copy("/bin/busybox", path("busybox"))?;
+        fs::copy(system.join("bin/busybox"), path("busybox"))?;
+        fs::write(path("system"), system.to_string_lossy().as_bytes())?;
         fs::write(path("init"), include_str!("init.sh"))?;
         fs::set_permissions(path("init"), fs::Permissions::from_mode(0o755))?;
         let modules = self.folder.join("lib/modules").join(&self.release);
@@ -115,13 +119,14 @@ impl Image {
     }
 }
 
-fn fetch(kernel: Kernel, folder: &Path) -> Result<()> {
-    let suite = Suite::open(kernel.suite())?;
-    let dependencies = suite.dependencies("linux-image-amd64")?;
+fn fetch(kernel: Kernel, processor: Processor, folder: &Path) -> Result<()> {
+    let suite = Suite::open(kernel.suite(), processor.debian_name())?;
+    let latest = format!("linux-image-{}", processor.debian_name());
+    let dependencies = suite.dependencies(&latest)?;
     let release = dependencies
         .iter()
         .find_map(|name| name.strip_prefix("linux-image-"))
-        .context("linux-image-amd64 names no kernel")?;
+        .with_context(|| format!("{latest} names no kernel"))?;
     let main = format!("linux-image-{release}");
     // Newer kernels come in several packages, each named after the release.
     let mut parts = suite.dependencies(&main)?;

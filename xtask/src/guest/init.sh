@@ -13,6 +13,18 @@ mount -t tmpfs memory /memory
 mkdir /memory/upper /memory/work
 mount -t overlay -o lowerdir=/lower,upperdir=/memory/upper,workdir=/memory/work root /guest
 
+# Another architecture's programs take the place of this machine's.
+system=$(cat /system)
+if [ "$system" != / ]; then
+    for name in usr etc; do
+        mkdir "/memory/$name" "/memory/$name.work"
+        mount -t overlay "$name" "/guest/$name" \
+            -o "lowerdir=/lower$system/$name,upperdir=/memory/$name,workdir=/memory/$name.work"
+    done
+    cp /lower/etc/passwd /lower/etc/group /lower/etc/hosts /guest/etc/
+    chroot /guest /sbin/ldconfig
+fi
+
 while read -r type folder; do
     mkdir -p "/guest$folder"
     mount -t "$type" "$type" "/guest$folder"

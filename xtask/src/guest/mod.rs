@@ -4,6 +4,7 @@
 //! memory, and a job folder that carries the command in and the results out. It has no network.
 
 mod image;
+mod processor;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -17,11 +18,12 @@ use tempfile::TempDir;
 use crate::{packages, shell};
 use image::Image;
 pub use image::Kernel;
+pub use processor::Processor;
 
 /// Where a guest sees [`Guest::job_file`]s.
 pub const JOB_FOLDER: &str = "/run/job";
 const KERNEL_OPTIONS: [&str; 4] = [
-    "console=ttyS0 quiet",
+    "quiet",
     // A kernel fault ends the guest at once.
     "oops=panic panic=-1",
     // On a busy machine an emulated timer ticks late, which is not a fault.
@@ -35,18 +37,29 @@ const CONSOLE_LINES_SHOWN: usize = 40;
 /// A machine that is ready to boot.
 pub struct Guest {
     kernel: Kernel,
+    processor: Processor,
     image: Image,
     job: TempDir,
 }
 
 impl Guest {
-    pub fn prepare(kernel: Kernel) -> Result<Self> {
+    pub fn prepare(kernel: Kernel, processor: Processor) -> Result<Self> {
         packages::install(packages::GUEST)?;
+        let system = processor.install_system()?;
         let job = TempDir::new()?;
-        let image = Image::cached(kernel)?;
-        image.write_initramfs(&job.path().join("initramfs"))?;
+        let image = Image::cached(kernel, processor)?;
+        image.write_initramfs(&job.path().join("initramfs"), &system)?;
         File::create(job.path().join("disk"))?.set_len(SCRATCH_DISK_BYTES)?;
-        Ok(Self { kernel, image, job })
+        Ok(Self {
+            kernel,
+            processor,
+            image,
+            job,
+        })
+    }
+
+    pub fn name(&self) -> String {
+        self.processor.name_of(self.kernel)
     }
 
     /// The path here of a file that the guest can write too.
@@ -81,7 +94,7 @@ impl Guest {
         };
         let status = fs::read_to_string(self.job_file("status")).unwrap_or_default();
         status.trim().parse().ok().with_context(|| {
-            let (kernel, console) = (self.kernel, self.console_tail());
+            let (kernel, console) = (self.name(), self.console_tail());
             format!("the {kernel} guest {fate}; its console ends:\n{console}")
         })
     }
@@ -91,7 +104,8 @@ impl Guest {
         let share = |tag: &str, options: String| {
             format!("local,mount_tag={tag},security_model=none,multidevs=remap,{options}")
         };
-        let mut qemu = Command::new("qemu-system-x86_64");
+        let console = self.processor.console();
+        let mut qemu = self.processor.emulator();
         // Emulation works everywhere, nested machines included. It gets one thread: with more,
         // a guest now and then crashes while its kernel patches its own text to attach a probe.
         qemu.args(["-accel", "tcg,thread=single", "-smp", "2", "-m", "2G"])
@@ -104,7 +118,7 @@ impl Guest {
             .arg("-kernel")
             .arg(self.image.kernel())
             .arg("-append")
-            .arg(KERNEL_OPTIONS.join(" "))
+            .arg(format!("console={console} {}", KERNEL_OPTIONS.join(" ")))
             .stdin(Stdio::null());
         qemu
     }

@@ -46,7 +46,7 @@ fn debug_info(name: &str, folder: &Path) -> Result<Vec<PathBuf>> {
     let root = match name.split('-').nth(2) {
         None => Runtime::named(name)?.prefix()?.join("include/php"),
         Some(suite) => {
-            Suite::open(suite)?.unpack(&format!("php{}-dev", version_in(name)), folder)?;
+            Suite::open(suite, "amd64")?.unpack(&format!("php{}-dev", version_in(name)), folder)?;
             only_folder(&folder.join("usr/include/php"))?
         }
     };
