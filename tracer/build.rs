@@ -1,13 +1,14 @@
 //! Embeds the packaged tools, so that adding one is adding its file, and orders the code.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs, io};
 
-/// A Rust expression for the name and text of each script in a folder.
-fn table(folder: &Path) -> io::Result<String> {
+/// A Rust expression for the name and text of each script in some folders.
+fn table(folders: &[PathBuf]) -> io::Result<String> {
     let mut rows = Vec::new();
-    for entry in fs::read_dir(folder)? {
+    let listings: io::Result<Vec<_>> = folders.iter().map(fs::read_dir).collect();
+    for entry in listings?.into_iter().flatten() {
         let path = entry?.path();
         let file = path.file_name().unwrap_or_default().to_string_lossy();
         if let Some(name) = file.strip_suffix(".bt") {
@@ -63,9 +64,8 @@ fn main() -> io::Result<()> {
     }
     let tools = folder("CARGO_MANIFEST_DIR").with_file_name("probes/tools");
     println!("cargo::rerun-if-changed={}", tools.display());
-    fs::write(folder("OUT_DIR").join("tools.rs"), table(&tools)?)?;
-    fs::write(
-        folder("OUT_DIR").join("libraries.rs"),
-        table(&tools.join("lib"))?,
-    )
+    let shared = tools.join("lib");
+    let libraries = [shared.join(folder("CARGO_CFG_TARGET_ARCH")), shared];
+    fs::write(folder("OUT_DIR").join("tools.rs"), table(&[tools])?)?;
+    fs::write(folder("OUT_DIR").join("libraries.rs"), table(&libraries)?)
 }

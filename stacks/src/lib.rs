@@ -6,6 +6,7 @@
 //!
 //! Every file is assumed to be hostile: see [`file`].
 
+pub mod a64;
 pub mod assembly;
 pub mod debuginfo;
 mod debuginfod;

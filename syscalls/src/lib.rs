@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod arch;
 mod arguments;
 mod constants;
 mod line;

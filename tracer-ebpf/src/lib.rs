@@ -4,6 +4,8 @@
 //! through `asm`, leaving maps, events, stacks and the choice of programs to the modules of those
 //! names. [`Compiled::load`] hands the object to the kernel and gives a [`KernelEngine`].
 
+#[cfg_attr(target_arch = "x86_64", path = "arch/x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "arch/aarch64.rs")]
 mod arch;
 mod asm;
 mod attach;

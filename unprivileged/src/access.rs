@@ -42,6 +42,9 @@ pub fn perf_events() -> Result<bool, String> {
 
 /// Whether ptrace can be called at all. The error says why not.
 pub fn ptrace() -> Result<(), String> {
+    if let Some(harm) = crate::arch::HARM_OF_A_STOP {
+        return Err(harm.into());
+    }
     match setting("kernel.yama.ptrace_scope") {
         _ if !crate::ptrace::can_be_called() => Err("a seccomp filter blocks ptrace".into()),
         Some(3) => Err("kernel.yama.ptrace_scope is 3".into()),
@@ -76,16 +79,14 @@ pub(crate) fn why_not_traced(tid: u32, error: &io::Error) -> String {
 fn why_closed(tid: u32) -> String {
     let user = rustix::process::geteuid().as_raw();
     let is_dumpable = fs::metadata(format!("/proc/{tid}/mem")).is_ok_and(|mem| mem.uid() == user);
-    let owner = procfs::status_number(tid, "Uid");
-    let reason = match setting("kernel.yama.ptrace_scope") {
+    let other_owner = procfs::status_number(tid, "Uid").filter(|&owner| owner != user);
+    let reason = match (other_owner, setting("kernel.yama.ptrace_scope")) {
         _ if may_trace_any() => {
             return format!("a security module or a user namespace guards process {tid}");
         }
-        _ if let Some(owner) = owner.filter(|&owner| owner != user) => {
-            format!("it belongs to user {owner}")
-        }
+        (Some(owner), _) => format!("it belongs to user {owner}"),
         _ if !is_dumpable => "it has changed its credentials, or is not dumpable".into(),
-        Some(scope @ 1..) if procfs::is_open_to_us(tid) => {
+        (_, Some(scope @ 1..)) if procfs::is_open_to_us(tid) => {
             format!("kernel.yama.ptrace_scope is {scope}")
         }
         _ => "it has groups or capabilities that sonde lacks".into(),

@@ -4,6 +4,9 @@
 //! give. [`Unprivileged`] runs it on the evaluator, fed by the first source that the kernel allows.
 
 pub mod access;
+#[cfg_attr(target_arch = "x86_64", path = "arch/x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "arch/aarch64.rs")]
+mod arch;
 mod engine;
 mod perf;
 mod polling;

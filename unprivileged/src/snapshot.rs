@@ -96,6 +96,9 @@ fn look(
         if !(needs_registers && may_stop) {
             return Some(thread);
         }
+    } else if let Some(harm) = crate::arch::HARM_OF_A_STOP {
+        thread.user_stack = Err(format!("it is running, and {harm}"));
+        return Some(thread);
     }
     let Some(pauser) = pauser else {
         return Some(thread);

@@ -1,6 +1,7 @@
 //! Building for arm64 on another kind of machine.
 
 use std::fs;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
@@ -13,25 +14,26 @@ use crate::shell::{Run, repository};
 use crate::{cargo, packages};
 
 pub const TARGET: &str = "aarch64-unknown-linux-gnu";
+const LIBRARY_FOLDER: &str = "usr/lib/aarch64-linux-gnu";
 /// For a machine whose own Rust has no library for [`TARGET`].
 const CONDA_RUST: &str = "rust=1.94.0 rust-std-aarch64-unknown-linux-gnu=1.94.0";
 
-/// Runs a cargo build for arm64, and returns the path of the executable that it made for `target`.
-/// `args` are cargo's, such as `["build", "--release"]`, and `rustflags` rustc's.
-pub fn executable(args: &[&str], rustflags: &[&str], target: &str) -> Result<PathBuf> {
+/// As [`cargo::command`], for arm64. [`cargo::built_by`] runs it.
+pub fn cargo(args: &[&str]) -> Result<Command> {
     packages::install(packages::BUILD)?;
     packages::install(packages::ARM64_BUILD)?;
-    let libraries = system()?.join("usr/lib/aarch64-linux-gnu");
-    let setting = |name| format!("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_{name}");
+    let libraries = libraries()?.join(LIBRARY_FOLDER);
     let mut build = cargo::command(args);
     build
-        .args(["--target", TARGET, "--target-dir"])
-        .arg(build_folder())
+        .env("CARGO_BUILD_TARGET", TARGET)
+        .env("CARGO_TARGET_DIR", build_folder())
         .env("RUSTC", rustc()?)
-        .env(setting("LINKER"), "aarch64-linux-gnu-gcc")
-        .env(setting("RUSTFLAGS"), rustflags.join(" "))
+        .env(
+            "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER",
+            "aarch64-linux-gnu-gcc",
+        )
         .env("LIBBPF_SYS_LIBRARY_PATH", libraries);
-    cargo::built_by(&mut build, target)
+    Ok(build)
 }
 
 /// Apart from the native one, since the compiler may be another version.
@@ -50,9 +52,20 @@ pub fn rustc() -> Result<PathBuf> {
     Ok(conda::prefix(CONDA_RUST)?.join("bin/rustc"))
 }
 
-/// This machine's release of Debian for arm64, unpacked: libraries to link, and a guest's programs.
+/// A folder that stands for `/`, with the libraries that sonde is linked with and loads.
+pub fn libraries() -> Result<PathBuf> {
+    unpacked(packages::ARM64_LIBRARIES)
+}
+
+/// The same with a guest's programs.
 pub fn system() -> Result<PathBuf> {
-    let name = format!("debian-arm64-{}", packages::ARM64_SYSTEM.len());
+    unpacked(packages::ARM64_SYSTEM)
+}
+
+/// These arm64 packages of this machine's release of Debian, and all that they depend on.
+fn unpacked(names: &[&str]) -> Result<PathBuf> {
+    let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(names);
+    let name = format!("debian-arm64-{:08x}", digest as u32);
     cache::folder(&name, |root| {
         eprintln!("xtask: fetching Debian for arm64");
         for name in ["bin", "sbin", "lib"] {
@@ -60,6 +73,11 @@ pub fn system() -> Result<PathBuf> {
             symlink(format!("usr/{name}"), root.join(name))?;
         }
         let suite = Suite::open(&crate::apt::release()?, "arm64")?;
-        suite.unpack_with_dependencies(packages::ARM64_SYSTEM, root)
+        suite.unpack_with_dependencies(names, root)?;
+        // The linker must take the cross compiler's C library, whose script has paths that exist.
+        for name in ["libc.a", "libc.so", "libm.a", "libm.so"] {
+            let _ = fs::remove_file(root.join(LIBRARY_FOLDER).join(name));
+        }
+        Ok(())
     })
 }

@@ -9,3 +9,4 @@ pub mod java;
 pub mod package;
 pub mod runtimes;
 pub mod shell;
+pub mod workloads;

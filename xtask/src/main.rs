@@ -82,7 +82,8 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::Arm64 { args } => {
             let mut build = vec!["build"];
             build.extend(args.iter().map(String::as_str));
-            println!("{}", arm64::executable(&build, &[], "sonde")?.display());
+            let sonde = cargo::built_by(&mut arm64::cargo(&build)?, "sonde")?;
+            println!("{}", sonde.display());
             Ok(ExitCode::SUCCESS)
         }
         Task::Test(options) => test::run(&options).map(|()| ExitCode::SUCCESS),

@@ -86,22 +86,25 @@ pub const ARM64_TEST: &[Package] = &[package("g++-aarch64-linux-gnu")];
 
 pub const ARM64_GUEST: &[Package] = &[program("qemu-system-aarch64", "qemu-system-arm")];
 
-/// For arm64, so unpacked and never installed.
+/// These two are for arm64, so they are unpacked and never installed.
+pub const ARM64_LIBRARIES: &[&str] = &["libelf-dev", "libstdc++6", "libzstd-dev"];
+
 pub const ARM64_SYSTEM: &[&str] = &[
     "bash",
+    "binutils",
     "busybox-static",
     "coreutils",
     "dash",
+    "debuginfod",
     "grep",
     "iproute2",
     "kmod",
     "libc-bin",
     "libc6-dbg",
-    "libelf-dev",
     "libstdc++6",
-    "libzstd-dev",
     "mount",
     "php-cli",
+    "postgresql-15",
     "python3",
     "ruby",
     "sed",

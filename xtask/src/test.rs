@@ -12,15 +12,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
+use xtask::workloads::{self, Compilers};
 
 use crate::guest::{Guest, JOB_FOLDER, Kernel, Processor};
 use crate::shell::{self, Run, repository};
-use crate::{cargo, packages};
+use crate::{arm64, cargo, packages};
 
 const JOURNAL_VARIABLE: &str = "SONDE_TEST_JOURNAL";
 const GUEST_LIMIT: Duration = Duration::from_secs(20 * 60);
 /// The report page's JavaScript. Its tools serve both the lints and the browser test.
 const PAGE_FOLDER: &str = "report/src/profile/page";
+/// What `--arm64` runs unless it is given names.
+const ARM64_TESTS: &[&str] = &["user_probes::", "kernel_probes::", "syscalls::", "stacks::"];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -32,11 +35,15 @@ pub struct Options {
     /// Test on this kernel only
     #[arg(long, conflicts_with = "kernels")]
     no_guests: bool,
+    /// Build for arm64, and run the end-to-end tests in an arm64 guest [default kernel: 6.12]
+    #[arg(long, conflicts_with = "no_guests")]
+    arm64: bool,
 }
 
 impl Options {
     fn kernels(&self) -> &[Kernel] {
         match &self.kernels[..] {
+            [] if self.arm64 => &[Kernel::Linux6_12],
             [] if !self.no_guests => Kernel::value_variants(),
             chosen => chosen,
         }
@@ -46,6 +53,9 @@ impl Options {
 pub fn run(options: &Options) -> Result<()> {
     packages::install(packages::BUILD)?;
     packages::install(packages::TEST)?;
+    if options.arm64 {
+        return on_arm64(options);
+    }
     npm(&["ci", "--no-audit", "--no-fund", "--prefer-offline"])?;
     let summary = Summary::default();
     if options.filters.is_empty() {
@@ -68,11 +78,43 @@ pub fn run(options: &Options) -> Result<()> {
         });
         // An emulator keeps one core busy.
         in_parallel(prepared.collect::<Result<_>>()?, |(name, guest)| {
-            summary.step(&name, || test_in(&guest, &name, &e2e, &portable));
+            let selection = format!("--exact {}", shell::join(&portable));
+            summary.step(&name, || test_in(&guest, &e2e, &selection));
             summary.read_journal(&name, &guest.job_file("journal"));
         });
     }
     summary.finish(1 + options.kernels().len())
+}
+
+fn on_arm64(options: &Options) -> Result<()> {
+    packages::install(packages::ARM64_TEST)?;
+    let mut build = arm64::cargo(&["test", "--test", "e2e", "--no-run"])?;
+    let e2e = cargo::built_by(&mut build, "e2e")?;
+    let summary = Summary::default();
+    // The guest has no compiler.
+    summary.step("workloads", || {
+        let scratch = arm64::build_folder().join(arm64::TARGET).join("tmp");
+        let compilers = Compilers::Arm64(arm64::rustc()?);
+        let builds = workloads::all()?;
+        let outcomes = builds
+            .iter()
+            .map(|build| build.compiled(&scratch, &compilers));
+        let errors: Vec<_> = outcomes
+            .filter_map(|it| Some(it.err()?.to_string()))
+            .collect();
+        ensure!(errors.is_empty(), errors.join("\n"));
+        Ok(())
+    });
+    let selection = match &options.filters[..] {
+        [] => shell::join(ARM64_TESTS),
+        chosen => shell::join(chosen),
+    };
+    for &kernel in options.kernels() {
+        let guest = Guest::prepare(kernel, Processor::Arm64)?;
+        summary.step(&guest.name(), || test_in(&guest, &e2e, &selection));
+        summary.read_journal(&guest.name(), &guest.job_file("journal"));
+    }
+    summary.finish(options.kernels().len())
 }
 
 /// The tests of language runtimes, on every version whose name contains one of `names`, or on all.
@@ -115,13 +157,14 @@ fn test_here(filters: &[String], journal: &Path) -> Result<()> {
     test.env(JOURNAL_VARIABLE, journal).run()
 }
 
-fn test_in(guest: &Guest, name: &str, e2e: &Path, tests: &BTreeSet<String>) -> Result<()> {
+/// `selection` is arguments for the test runner, as a shell takes them.
+fn test_in(guest: &Guest, e2e: &Path, selection: &str) -> Result<()> {
+    let name = guest.name();
     // One at a time, since a test that needs a guest may trace or change the whole system.
     let command = format!(
-        "cd {} && {JOURNAL_VARIABLE}={JOB_FOLDER}/journal {} --test-threads=1 --exact {} 2>&1",
+        "cd {} && {JOURNAL_VARIABLE}={JOB_FOLDER}/journal {} --test-threads=1 {selection} 2>&1",
         shell::join([repository().join("tracer").to_string_lossy()]),
         shell::join([e2e.to_string_lossy()]),
-        shell::join(tests),
     );
     let mut output = Vec::new();
     let status = guest.run(&command, GUEST_LIMIT, &mut output);

@@ -29,7 +29,7 @@ impl Pattern {
             match first {
                 b'*' => pattern.stars.push(pattern.classes.len()),
                 b'?' => pattern.classes.push([true; 256]),
-                b'[' if let Some(class) = bracket(&mut rest) => pattern.classes.push(class),
+                b'[' => (pattern.classes).push(bracket(&mut rest).unwrap_or_else(|| only(first))),
                 b'\\' => pattern
                     .classes
                     .push(only(*rest.split_off_first().unwrap_or(&first))),

@@ -304,15 +304,12 @@ fn send_formatted(c: &mut Checker, call: &Call, action: fn(Format) -> Action) ->
         let Piece::Conversion(Conversion { style, width, .. }) = *piece else {
             continue;
         };
-        match values.next() {
-            Some(value)
-                if style == Style::Character
-                    && width.is_none()
-                    && let Some(byte) = value.as_number() =>
-            {
+        let value = values.next();
+        match value.as_ref().and_then(|value| value.as_number()) {
+            Some(byte) if style == Style::Character && width.is_none() => {
                 *piece = Piece::Text(vec![byte as u8]);
             }
-            value => sent.extend(value),
+            _ => sent.extend(value),
         }
     }
     send(c, action(format), &sent)

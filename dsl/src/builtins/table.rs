@@ -80,10 +80,8 @@ impl Draft {
             },
             arguments: vec![Value::word(Type::U64, Word::Imm(0))],
         };
-        let (columns, options) = match columns.split_last() {
-            Some((last, others)) if let ExprKind::Record(options) = &last.kind => {
-                (others, &options[..])
-            }
+        let (columns, options) = match columns.split_last().map(|(last, rest)| (&last.kind, rest)) {
+            Some((ExprKind::Record(options), others)) => (others, &options[..]),
             _ => (columns, &[][..]),
         };
         for expr in columns {
@@ -219,11 +217,10 @@ fn printa(c: &mut Checker, call: &Call) -> Result<Value> {
         let missing =
             || c.error("printa: the format has more conversions with an @ than there are columns");
         let ty = match *columns.next().ok_or_else(missing)? {
-            Column::Map(index, None)
-                if let MapValue::Plain(ty) = c.map_value(draft.table.maps[index])? =>
-            {
-                ty
-            }
+            Column::Map(index, None) => match c.map_value(draft.table.maps[index])? {
+                MapValue::Plain(ty) => ty,
+                _ => Type::I64,
+            },
             _ => Type::I64,
         };
         if conversion.style != Style::Text {

@@ -147,7 +147,9 @@ impl Checker<'_> {
                 let owner = self.dereference(owner)?;
                 self.field(owner, name)
             }
-            Type::Tuple(_) if let Ok(index) = text.parse() => self.element(&owner, index),
+            Type::Tuple(_) if text.parse::<i128>().is_ok() => {
+                self.element(&owner, text.parse().unwrap_or_default())
+            }
             Type::Record(fields) => match fields.iter().position(|(own, _)| &**own == text) {
                 Some(index) => self.element(&owner, index as i128),
                 None => {

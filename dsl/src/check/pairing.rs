@@ -185,8 +185,11 @@ impl Call {
     /// The key of a call in user code. A function that ends by jumping to another shares its place
     /// on the stack with that one.
     fn place(&self, c: &mut Checker, function: Word) -> Vec<Word> {
-        let has_popped =
-            |point: &ProbePoint| matches!(&point.target, Target::User(site) if site.on_return);
+        // With a link register, a return takes nothing off the stack.
+        let pops = c.host.register("lr").is_none();
+        let has_popped = |point: &ProbePoint| {
+            pops && matches!(&point.target, Target::User(site) if site.on_return)
+        };
         let popped: Vec<_> = c
             .points()
             .iter()

@@ -92,12 +92,8 @@ pub fn complete(
                 .map(field)
                 .collect()
         }
-        Place::Code
-            if let Some(tag) = ["struct", "union", "enum"]
-                .into_iter()
-                .find(|tag| last_word(before) == *tag) =>
-        {
-            let names = host.type_names(&format!("{tag} {typed}"));
+        Place::Code if matches!(last_word(before), "struct" | "union" | "enum") => {
+            let names = host.type_names(&format!("{} {typed}", last_word(before)));
             names
                 .iter()
                 .filter_map(|name| name.rsplit(' ').next())

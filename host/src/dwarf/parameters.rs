@@ -9,7 +9,8 @@ use sonde_dsl::probe::{Location, Parameter};
 use sonde_dsl::types::Type;
 
 use super::{DEEPEST, DebugInfo, Node, Reader};
-use crate::{arch, convention};
+use crate::arch::{self, Passing, Shape};
+use crate::convention;
 
 /// A larger value is passed in memory.
 const MOST_IN_REGISTERS: u32 = 16;
@@ -54,8 +55,9 @@ impl DebugInfo {
     pub fn parameters(&self, address: u64) -> Option<Vec<Parameter>> {
         let (function, start) = self.function(address)?;
         let mut convention = Convention::default();
-        // The caller passes the address at which to put a large result.
-        convention.integers += usize::from(function.converted_type(0).size() > MOST_IN_REGISTERS);
+        if function.converted_type(0).size() > MOST_IN_REGISTERS {
+            convention.integers = arch::LARGE_RESULT_ARGUMENTS;
+        }
         let parameter = |node: &Node<'_>| {
             let (name, ty) = (node.name(), node.converted_type(0));
             let conventional = convention.next(node, &ty).filter(|_| address == start);
@@ -129,8 +131,14 @@ impl Node<'_> {
         Some(words)
     }
 
-    /// Marks the words of a small value in which this type, at `bit`, has anything but floats.
-    fn mark_integers(&self, bit: u64, words: &mut [bool], budget: &mut usize) {
+    /// Visits the numbers, pointers and arrays that this node's type, at `bit`, is made of: each
+    /// one's first word, its size, and the size of its floats if it has those.
+    fn each_part(
+        &self,
+        bit: u64,
+        visit: &mut dyn FnMut(usize, u32, Option<u32>),
+        budget: &mut usize,
+    ) {
         let Some(ty) = self
             .ty()
             .and_then(|ty| ty.resolved())
@@ -140,56 +148,102 @@ impl Node<'_> {
         };
         *budget -= 1;
         let members: Vec<_> = ty.members().collect();
-        let element = ty.ty().and_then(|element| element.resolved());
-        let is_float = ty.is_float()
-            || ty.tag() == gimli::DW_TAG_array_type
-                && element.is_some_and(|element| element.is_float());
-        if members.is_empty() && !is_float {
-            let size = self.converted_type(0).size().div_ceil(8) as usize;
-            words
-                .iter_mut()
-                .skip(bit as usize / 64)
-                .take(size)
-                .for_each(|word| *word = true);
+        if members.is_empty() {
+            let element = ty.ty().and_then(|element| element.resolved());
+            let element = element.filter(|_| ty.tag() == gimli::DW_TAG_array_type);
+            let float_size = element.as_ref().unwrap_or(&ty).float_size();
+            visit(bit as usize / 64, self.converted_type(0).size(), float_size);
         }
         for (member, offset) in members {
-            member.mark_integers(bit.wrapping_add(offset), words, budget);
+            member.each_part(bit.wrapping_add(offset), visit, budget);
+        }
+    }
+
+    fn shape(&self, size: u32) -> Shape {
+        let mut has_integer = vec![false; size.min(MOST_IN_REGISTERS).div_ceil(8) as usize];
+        let mut float_sizes = Vec::new();
+        let mut visit = |word, size: u32, float_size: Option<u32>| {
+            float_sizes.push(float_size);
+            if float_size.is_none() {
+                let words = has_integer.iter_mut().skip(word);
+                words
+                    .take(size.div_ceil(8) as usize)
+                    .for_each(|word| *word = true);
+            }
+        };
+        self.each_part(0, &mut visit, &mut { DEEPEST });
+        let ty = self.ty().and_then(|ty| ty.resolved());
+        let is_wide = size == 16 && ty.is_some_and(|ty| ty.tag() == gimli::DW_TAG_base_type);
+        float_sizes.dedup();
+        Shape {
+            size,
+            integer_words: has_integer.into_iter().filter(|&it| it).count(),
+            float_size: if let [only] = float_sizes[..] {
+                only
+            } else {
+                None
+            },
+            is_wide,
         }
     }
 }
 
-/// What the parameters so far have used up, by the System V convention.
+/// What the parameters so far have used up.
 #[derive(Default)]
 struct Convention {
     integers: usize,
     floats: usize,
-    stack: i64,
+    stack: u64,
 }
 
 impl Convention {
-    /// `None` for a parameter in the floating-point registers.
+    /// `None` for a parameter in the floating-point registers, or behind an address on the stack.
     fn next(&mut self, parameter: &Node<'_>, ty: &Type) -> Option<Location> {
-        let size = ty.size();
-        if size <= MOST_IN_REGISTERS {
-            let mut words = vec![false; size.div_ceil(8) as usize];
-            parameter.mark_integers(0, &mut words, &mut { DEEPEST });
-            let integers = words.iter().filter(|is_integer| **is_integer).count();
-            let floats = words.len() - integers;
-            let registers = arch::ARGUMENTS.get(self.integers..self.integers + integers);
-            if let Some(registers) =
-                registers.filter(|_| self.floats + floats <= arch::FLOAT_ARGUMENTS)
-            {
-                self.integers += integers;
-                self.floats += floats;
-                let words = registers
-                    .iter()
-                    .map(|name| convention::register(name))
-                    .collect();
-                return (floats == 0).then(|| in_registers(words, ty));
+        let passing = arch::passing(&parameter.shape(ty.size()));
+        let (integers, floats) = match passing {
+            Passing::Registers { integers, floats } => (integers, floats),
+            Passing::AlignedPair => {
+                self.integers = self.integers.next_multiple_of(2);
+                (2, 0)
             }
+            Passing::Reference => {
+                let Some(base) = self.take(1, 0).and_then(|mut it| it.pop()) else {
+                    self.on_stack(8, 8);
+                    return None;
+                };
+                let (index, offset, space) = (None, 0, Space::User);
+                return Some(Location::Memory {
+                    base,
+                    index,
+                    offset,
+                    space,
+                });
+            }
+            Passing::Stack => return Some(self.on_stack(ty.size(), 8)),
+        };
+        match self.take(integers, floats) {
+            Some(words) => (floats == 0).then(|| in_registers(words, ty)),
+            None if passing == Passing::AlignedPair => Some(self.on_stack(ty.size(), 16)),
+            None => Some(self.on_stack(ty.size(), 8)),
         }
-        let location = convention::on_stack(self.stack, Space::User);
-        self.stack += i64::from(size.div_ceil(8)) * 8;
-        Some(location)
+    }
+
+    /// The general registers among so many more, if they are there to take.
+    fn take(&mut self, integers: usize, floats: usize) -> Option<Vec<Input>> {
+        let first = self.integers;
+        let fits = (integers == 0 || first + integers <= arch::ARGUMENTS.len())
+            && (floats == 0 || self.floats + floats <= arch::FLOAT_ARGUMENTS);
+        if fits || !arch::FILLS_GAPS {
+            self.integers += integers;
+            self.floats += floats;
+        }
+        let names = arch::ARGUMENTS.iter().skip(first).take(integers);
+        fits.then(|| names.map(|name| convention::register(name)).collect())
+    }
+
+    fn on_stack(&mut self, size: u32, alignment: u64) -> Location {
+        let offset = self.stack.next_multiple_of(alignment);
+        self.stack = offset + u64::from(size.div_ceil(8)) * 8;
+        convention::on_stack(offset as i64, Space::User)
     }
 }

@@ -127,11 +127,14 @@ impl Node<'_> {
         }
     }
 
-    pub(super) fn is_float(&self) -> bool {
-        matches!(
-            self.encoding(),
-            Some(gimli::DW_ATE_float | gimli::DW_ATE_complex_float)
-        )
+    /// The size of a float, or of each half of a complex number.
+    pub(super) fn float_size(&self) -> Option<u32> {
+        let size = self.number(gimli::DW_AT_byte_size)? as u32;
+        match self.encoding()? {
+            gimli::DW_ATE_float => Some(size),
+            gimli::DW_ATE_complex_float => Some(size / 2),
+            _ => None,
+        }
     }
 
     fn build(&self, depth: usize) -> Type {

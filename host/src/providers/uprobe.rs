@@ -400,6 +400,13 @@ fn signature(machine: &Machine, point: &ProbePoint) -> std::result::Result<Signa
         arch::ARGUMENTS
     };
     let mut signature = convention::at_entry(registers, Space::User);
+    let for_go = |index: i64| {
+        let first = arch::FIRST_GO_STACK_ARGUMENT - arch::FIRST_STACK_ARGUMENT;
+        convention::on_stack(first + 8 * index, Space::User)
+    };
+    if go.is_some() {
+        signature.first_on_stack = Some(for_go(0));
+    }
     // Go passes arguments in registers from 1.17, which added `spillArgs`, but not to assembly.
     if let Some((binary, function)) = go
         && (function.name.ends_with(".abi0")
@@ -408,7 +415,7 @@ fn signature(machine: &Machine, point: &ProbePoint) -> std::result::Result<Signa
                 .all(|name| binary.functions_named(name).is_empty()))
     {
         for (parameter, index) in signature.positional.iter_mut().zip(0..) {
-            parameter.location = convention::on_stack(8 * index, Space::User);
+            parameter.location = for_go(index);
         }
     }
     Ok(Signature {

@@ -8,7 +8,7 @@ use sonde_dsl::probe::{Location, Parameter, ProbeKind, ProbePoint, Signature, Ta
 use sonde_dsl::types::{Int, Type};
 
 use super::{Group, Listed, Provider, Request};
-use crate::arch::operand::{self, Site};
+use crate::arch::{Site, operand};
 use crate::name::{Result, invalid};
 use crate::user::Binary;
 use crate::{Machine, wildcard};
@@ -118,9 +118,7 @@ fn signature(machine: &Machine, point: &ProbePoint) -> std::result::Result<Signa
         address: site.address,
         symbol: &|name| Some(binary.symbol(name)?.address),
     };
-    let arguments = note
-        .into_iter()
-        .flat_map(|note| note.arguments.split_whitespace());
+    let arguments = note.into_iter().flat_map(|note| split(&note.arguments));
     let parameter = |(index, argument): (usize, &str)| {
         let unreadable = || {
             format!(
@@ -140,6 +138,16 @@ fn signature(machine: &Machine, point: &ProbePoint) -> std::result::Result<Signa
         positional: arguments.enumerate().map(parameter).collect(),
         ..Signature::default()
     })
+}
+
+/// An operand may have spaces between its brackets.
+fn split(arguments: &str) -> impl Iterator<Item = &str> {
+    let mut is_inside = false;
+    let separates = move |c: char| {
+        is_inside = c == '[' || is_inside && c != ']';
+        c.is_whitespace() && !is_inside
+    };
+    arguments.split(separates).filter(|word| !word.is_empty())
 }
 
 /// `[[-]BYTES[f]@]OPERAND`: the minus marks a signed integer, and the `f` a float.

@@ -19,7 +19,7 @@ use super::notes::{self, Note};
 use super::{Located, zip};
 use crate::Settings;
 use crate::arch::transfer::{Kind, Lead, Transfer};
-use crate::arch::{self, code::Code};
+use crate::arch::{self, Code};
 use crate::dwarf::DebugInfo;
 use crate::names::describe;
 

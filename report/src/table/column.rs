@@ -82,10 +82,8 @@ impl Style {
                     format!("signal {signal} ({}){dump}", name.trim_start_matches("SIG"))
                 }
             },
-            (Style::Errno, &Datum::Number(error))
-                if let Some(name) = sonde_syscalls::error_name(error as u32) =>
-            {
-                name.into()
+            (Style::Errno, &Datum::Number(error)) => {
+                sonde_syscalls::error_name(error as u32).map_or_else(|| datum.text(), Into::into)
             }
             (Style::Quoted, Datum::Words(_)) => {
                 let quoted = |word: &[u8]| self.apply(&Datum::Text(word.into()));

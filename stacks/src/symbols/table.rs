@@ -105,8 +105,8 @@ pub fn find_stub(module: &Module, address: u64) -> Option<(Option<&[u8]>, u64)> 
     let section = sections
         .into_iter()
         .find(|section| address.wrapping_sub(section.address()) < section.size())?;
-    let stub_size = if section.align() == 8 { 8 } else { 16 };
-    let start = address - (address - section.address()) % stub_size;
+    let code_at = |address| module.code_at(address);
+    let start = arch::stub_start(code_at, address, (section.address(), section.align()));
     let name = || {
         let slot = arch::stub_target(module.code_at(start), start)?;
         let (_, relocation) = object

@@ -11,7 +11,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::Anchor;
 use super::ahead::Exit;
-use super::arch::STACK_POINTER;
+use super::arch::{READS_GENERATED_CODE, STACK_POINTER};
 use super::rule::Rule;
 use crate::module::Module;
 use crate::process::{Processes, SpaceId};
@@ -163,6 +163,10 @@ impl Generators {
 
 fn open(processes: &Processes, space: SpaceId, kind: &Kind) -> Option<Process> {
     let target = Target::open(processes, space, kind.signature).ok()??;
+    if !READS_GENERATED_CODE {
+        processes.warn("on this processor, code from a JIT compiler is followed by frame pointers, and named only by a perf map");
+        return None;
+    }
     let inspector = Inspector::new(processes.clone(), target);
     match (kind.open)(&inspector) {
         Ok(runtime) => Some(Process {

@@ -20,6 +20,14 @@ impl Registers {
         Self(registers)
     }
 
+    /// Where the processor has one, a function that makes no calls needs it.
+    pub fn with_link_register(mut self, link: Option<u64>) -> Self {
+        if let Some(index) = super::arch::LINK_REGISTER {
+            self.0[index] = link;
+        }
+        self
+    }
+
     pub(crate) fn pinned(&self) -> Option<u64> {
         self.0[super::arch::PINNED]
     }

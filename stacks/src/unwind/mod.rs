@@ -5,8 +5,8 @@
 //! frame pointer.
 
 pub(crate) mod ahead;
-#[cfg(target_arch = "x86_64")]
-#[path = "x86_64.rs"]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 pub(crate) mod arch;
 mod cursor;
 mod frame_pointer;
@@ -37,6 +37,27 @@ pub use tables::FrameTables;
 pub const MOST_FRAMES: usize = 8192;
 /// The cache is emptied when it holds this many.
 const MOST_RULES: usize = 1 << 16;
+
+/// A jump or a call to a fixed place.
+pub(crate) struct Branch {
+    pub target: u64,
+    pub is_call: bool,
+}
+
+/// What lies around the thread pointer.
+pub(crate) struct ThreadLayout {
+    /// The relocations that give a file's index in the thread's vector, the distance to its
+    /// variables, and a function to call with that distance.
+    pub module_relocation: object::elf::RelocationType,
+    pub offset_relocation: object::elf::RelocationType,
+    pub descriptor_relocation: object::elf::RelocationType,
+    /// The distance to the vector's address.
+    pub vector: u32,
+    /// The distance to the program's own variables, from their size and alignment.
+    pub own_variables: fn(u64, u64) -> Option<i32>,
+    /// If a `pthread_t` is not the thread pointer, it is less than this far below.
+    pub largest_record: Option<u32>,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Source {
@@ -96,6 +117,7 @@ impl Unwinder {
         pid: u32,
         tid: u32,
         registers: Registers,
+        known_thread_pointer: Option<u64>,
     ) -> std::io::Result<Trace> {
         let memory = ProcessMemory::open(tid)?;
         Ok(self.unwind_live(&LiveThread {
@@ -103,7 +125,7 @@ impl Unwinder {
             pid,
             tid,
             registers,
-            known_thread_pointer: None,
+            known_thread_pointer,
             memory: &LiveMemory::new(Some(&memory)),
         }))
     }
@@ -164,6 +186,10 @@ impl Unwinder {
         let place = self.processes.tracker().code(space, ip?)?.place?;
         if place.module.is_64_bit {
             return None;
+        } else if arch::LINK_REGISTER.is_some() {
+            // 32-bit Arm code has no one layout of frames.
+            (trace.locations, trace.end) = (vec![Location::at(ip?)], End::Cut);
+            return Some(trace);
         }
         // A 32-bit program has only its frame pointers followed. One word holds both halves of a link.
         let links = std::iter::successors(
@@ -193,7 +219,7 @@ impl Unwinder {
         locations: &mut Vec<Location>,
     ) -> Result<(), Stuck> {
         let mut location = Location::at(cursor.register(arch::RETURN_ADDRESS)?);
-        let (mut seen, mut count) = (Vec::new(), 0);
+        let (mut seen, mut count, mut is_adrift) = (Vec::new(), 0, false);
         while limit != Some(0) && locations.len() < MOST_FRAMES {
             let rule = match self.rule(space, location, &mut seen) {
                 Some(rule) => rule,
@@ -203,7 +229,10 @@ impl Unwinder {
             };
             // A handler returns to the first instruction of the code that ends it.
             location.is_return &= !rule.is_signal;
-            if cursor.lacks(arch::FRAME_POINTER) && rule.needs_frame_pointer() {
+            if arch::RECOVERS_FRAME_POINTER
+                && cursor.lacks(arch::FRAME_POINTER)
+                && rule.needs_frame_pointer()
+            {
                 let (address, code) = (location.instruction(), |at| {
                     self.processes.tracker().code(space, at)
                 });
@@ -228,8 +257,14 @@ impl Unwinder {
                 Some(step) => step.rule.as_ref().ok_or(Stuck::BadRule)?,
                 None => &*rule,
             };
+            let address = if is_adrift && !rule.needs_frame_pointer() {
+                cursor.step(&arch::without_stack_pointer(rule).ok_or(Stuck::BadRule)?)?
+            } else {
+                cursor.step(rule)?
+            };
+            is_adrift = arch::loses_stack_pointer(rule);
             location = Location {
-                address: cursor.step(rule)?,
+                address: arch::code_address(address),
                 is_return: !rule.is_signal,
             };
             if location.address == 0 {

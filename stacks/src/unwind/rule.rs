@@ -97,13 +97,10 @@ impl Rule {
 
     fn in_go(module: &Module, instruction: u64) -> Option<Self> {
         let function = module.go()?.find(instruction)?;
-        Some(if function.is_outermost() {
-            Self::outermost()
-        } else if function.switches_stack() && instruction != function.address {
-            arch::chained_frame()
-        } else {
-            arch::sized_frame(function.frame_size(instruction)? as i64, true)
-        })
+        if function.is_outermost() {
+            return Some(Self::outermost());
+        }
+        arch::go_frame(&function, instruction)
     }
 }
 

@@ -12,7 +12,7 @@ use gimli::{
 };
 use object::Object;
 
-use super::arch::{REGISTER_COUNT, STACK_POINTER};
+use super::arch::{self, REGISTER_COUNT};
 use super::rule::{Address, Rule, Saved};
 use crate::elf::{Elf, Section};
 use crate::file::Bytes;
@@ -76,8 +76,7 @@ impl FrameTables {
 
     /// Whether the function has anything but its return address on the stack at an address.
     pub fn has_frame_at(&self, address: u64) -> Option<bool> {
-        let at_entry = if cfg!(target_arch = "x86_64") { 8 } else { 0 };
-        Some(self.rule(address)?.frame != Address::Register(STACK_POINTER, at_entry))
+        Some(self.rule(address)?.frame != arch::sized_frame(0, false).frame)
     }
 
     pub(crate) fn rule(&self, address: u64) -> Option<Rule> {
@@ -88,7 +87,7 @@ impl FrameTables {
     /// The function that holds an address, by `.eh_frame`.
     pub fn function(&self, address: u64) -> Option<std::ops::Range<u64>> {
         let (bytes, offset) = self.entry_in_eh_frame(address)?;
-        let section = EhFrame::new(bytes, LittleEndian);
+        let section = eh_frame(bytes);
         let entry = section.fde_from_offset(&self.bases, offset.into(), EhFrame::cie_from_offset);
         let entry = entry.ok().filter(|entry| entry.contains(address))?;
         Some(entry.initial_address()..entry.end_address())
@@ -96,7 +95,7 @@ impl FrameTables {
 
     fn in_eh_frame(&self, address: u64) -> Option<Rule> {
         let (bytes, offset) = self.entry_in_eh_frame(address)?;
-        self.decode(&EhFrame::new(bytes, LittleEndian), bytes, offset, address)
+        self.decode(&eh_frame(bytes), bytes, offset, address)
     }
 
     /// The section, and the offset of the last entry that starts at or before an address.
@@ -105,7 +104,7 @@ impl FrameTables {
             bytes,
             address: start,
         } = self.eh_frame.as_ref()?;
-        let section = EhFrame::new(bytes, LittleEndian);
+        let section = eh_frame(bytes);
         let header = self
             .header
             .as_ref()
@@ -130,16 +129,11 @@ impl FrameTables {
     fn in_debug_frame(&self, address: u64) -> Option<Rule> {
         let load = || {
             let bytes = self.elf.section(".debug_frame")?.bytes;
-            let index = index(&DebugFrame::new(&bytes, LittleEndian), &self.bases);
+            let index = index(&debug_frame(&bytes), &self.bases);
             Some((bytes, index))
         };
         let (bytes, index) = self.debug_frame.get_or_init(load).as_ref()?;
-        self.decode(
-            &DebugFrame::new(bytes, LittleEndian),
-            bytes,
-            search(index, address)?,
-            address,
-        )
+        self.decode(&debug_frame(bytes), bytes, search(index, address)?, address)
     }
 
     fn decode<'a, S: UnwindSection<Slice<'a>>>(
@@ -190,13 +184,25 @@ impl FrameTables {
             };
             saved.push((register.0.into(), place));
         }
-        Some(Rule {
-            is_guess: false,
-            frame,
-            saved,
+        let rule = Rule {
             is_signal: entry.is_signal_trampoline(),
-        })
+            ..Rule::new(frame, saved)
+        };
+        let column = entry.cie().return_address_register();
+        Some(arch::with_return_address(rule, column.0.into()))
     }
+}
+
+fn eh_frame(bytes: &[u8]) -> EhFrame<Slice<'_>> {
+    let mut section = EhFrame::new(bytes, LittleEndian);
+    section.set_vendor(arch::VENDOR);
+    section
+}
+
+fn debug_frame(bytes: &[u8]) -> DebugFrame<Slice<'_>> {
+    let mut section = DebugFrame::new(bytes, LittleEndian);
+    section.set_vendor(arch::VENDOR);
+    section
 }
 
 fn index<'a, S: UnwindSection<Slice<'a>>>(section: &S, bases: &BaseAddresses) -> Index {

@@ -1,6 +1,13 @@
 //! What the unwinder knows about x86-64.
 
+use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use object::elf;
+
 use super::rule::{Address, Rule, Saved};
+use super::{Branch, ThreadLayout};
+use crate::go::GoFunction;
+
+pub const VENDOR: gimli::Vendor = gimli::Vendor::Default;
 
 /// DWARF's numbers. The return address is a register of its own, after the general ones.
 pub const ACCUMULATOR: usize = 0;
@@ -13,6 +20,7 @@ pub const RETURN_ADDRESS: usize = 16;
 /// r15, in which PHP keeps the instruction that it is running.
 pub const PINNED: usize = 15;
 pub const REGISTER_COUNT: usize = 17;
+pub const LINK_REGISTER: Option<usize> = None;
 
 /// Bytes below the stack pointer that a function may use.
 pub const RED_ZONE: u64 = 128;
@@ -25,11 +33,51 @@ const IN_UCONTEXT: [i64; REGISTER_COUNT] = [
     18, 17, 19, 16, 14, 13, 15, 20, 5, 6, 7, 8, 9, 10, 11, 12, 21,
 ];
 
+pub const READS_GENERATED_CODE: bool = true;
+pub const RECOVERS_FRAME_POINTER: bool = true;
+
+pub const THREAD: ThreadLayout = ThreadLayout {
+    module_relocation: elf::R_X86_64_DTPMOD64,
+    offset_relocation: elf::R_X86_64_TPOFF64,
+    descriptor_relocation: elf::R_X86_64_TLSDESC,
+    vector: 8,
+    own_variables: |size, alignment| {
+        Some(-i32::try_from(size.checked_next_multiple_of(alignment)?).ok()?)
+    },
+    largest_record: None,
+};
+
 /// `mov $15, %rax; syscall`, to which a signal handler returns.
 const SIGNAL_RETURN: &[u8] = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
 /// `sub $8, %rsp`
 const ALIGN_STACK: &[u8] = b"\x48\x83\xec\x08";
 const END_BRANCH: &[u8] = b"\xf3\x0f\x1e\xfa";
+
+/// Return addresses are not signed.
+pub fn code_address(word: u64) -> u64 {
+    word
+}
+
+/// A table's rule has it already.
+pub fn with_return_address(rule: Rule, _column: usize) -> Rule {
+    rule
+}
+
+/// A frame pointer is always next to the caller's stack pointer.
+pub fn loses_stack_pointer(_: &Rule) -> bool {
+    false
+}
+
+pub fn without_stack_pointer(_: &Rule) -> Option<Rule> {
+    None
+}
+
+pub fn go_frame(function: &GoFunction<'_>, instruction: u64) -> Option<Rule> {
+    if function.switches_stack() && instruction != function.address {
+        return Some(chained_frame());
+    }
+    Some(sized_frame(function.frame_size(instruction)? as i64, true))
+}
 
 /// A frame whose return address is `size` bytes above the stack pointer, with the caller's frame
 /// pointer perhaps just below it.
@@ -98,4 +146,23 @@ pub fn stub_target(code: &[u8], address: u64) -> Option<u64> {
         .strip_prefix(b"\xff\x25")?;
     let next = address.wrapping_add((code.len() - operand.len() + 4) as u64);
     Some(next.wrapping_add_signed(i32::from_le_bytes(*operand.first_chunk()?).into()))
+}
+
+/// Where the PLT stub that holds `address` starts, given its section's address and alignment.
+pub fn stub_start<'a>(
+    _: impl Fn(u64) -> &'a [u8],
+    address: u64,
+    (first, alignment): (u64, u64),
+) -> u64 {
+    address - (address - first) % if alignment == 8 { 8 } else { 16 }
+}
+
+/// The jumps and calls to fixed places.
+pub fn branches(code: &[u8], start: u64) -> impl Iterator<Item = Branch> {
+    let instructions = Decoder::with_ip(64, code, start, DecoderOptions::NONE).into_iter();
+    let all = instructions.map(|instruction| Branch {
+        target: instruction.near_branch_target(),
+        is_call: instruction.flow_control() == FlowControl::Call,
+    });
+    all.filter(|branch| branch.target != 0)
 }

@@ -4,7 +4,7 @@ use crate::signature::{Flags, Names};
 
 pub const OPEN: Flags = flags!([O_RDONLY, O_WRONLY, O_RDWR, O_ACCMODE = 3] in 3, [
     O_CREAT, O_EXCL, O_NOCTTY, O_TRUNC, O_APPEND, O_NONBLOCK, O_SYNC, O_DSYNC, O_DIRECT,
-    O_LARGEFILE = 0o100_000, O_NOFOLLOW, O_NOATIME, O_CLOEXEC, O_PATH, O_TMPFILE, O_DIRECTORY, FASYNC = 0o20_000,
+    O_LARGEFILE = crate::arch::LARGE_FILE, O_NOFOLLOW, O_NOATIME, O_CLOEXEC, O_PATH, O_TMPFILE, O_DIRECTORY, FASYNC = 0o20_000,
 ]);
 /// The flags that make `open` take a mode.
 pub const CREATES: u64 = (libc::O_CREAT | (libc::O_TMPFILE & !libc::O_DIRECTORY)) as u64;

@@ -1,32 +1,19 @@
 //! Files, descriptors and terminals.
 
 use super::{INT, OTHERS, custom, fields, nested, word};
+use crate::arch;
 use crate::constants::files as c;
 use crate::line::{Line, field};
 use crate::signature::Word::{Choice, Custom, Flags, Int, Long, Permissions, Size, Uint};
 use crate::signature::{Form, Structure};
 
-#[cfg(target_arch = "x86_64")]
-mod layout {
-    /// The size of `struct stat`, and where its mode and device are.
-    pub const STAT: (u16, usize, usize) = (144, 24, 40);
-    /// The size of `struct epoll_event`, which is packed here.
-    pub const EPOLL_EVENT: u16 = 12;
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-mod layout {
-    pub const STAT: (u16, usize, usize) = (128, 16, 32);
-    pub const EPOLL_EVENT: u16 = 16;
-}
-
-pub const STAT: Structure = custom(layout::STAT.0, |line, bytes| {
-    let mode = field(bytes, layout::STAT.1, 4);
+pub const STAT: Structure = custom(arch::STAT.0, |line, bytes| {
+    let mode = field(bytes, arch::STAT.1, 4);
     line.push("{st_mode=");
     file_mode(line, mode);
     if matches!(mode as u32 & libc::S_IFMT, libc::S_IFCHR | libc::S_IFBLK) {
         line.push(", st_rdev=");
-        device(line, field(bytes, layout::STAT.2, 8));
+        device(line, field(bytes, arch::STAT.2, 8));
     } else {
         write!(line, ", st_size={}", field(bytes, 48, 8));
     }
@@ -104,12 +91,12 @@ pub const POLL: Structure = custom(8, |line, bytes| {
 });
 
 pub const EPOLL_EVENT: Structure = fields(
-    layout::EPOLL_EVENT,
+    arch::EPOLL_EVENT,
     &[
         word("events", 0, 4, Flags(&c::EPOLL)),
         word(
             "data",
-            layout::EPOLL_EVENT - 8,
+            arch::EPOLL_EVENT - 8,
             8,
             crate::signature::Word::Hex,
         ),

@@ -101,10 +101,11 @@ pub fn option_at(line: &mut Line, address: u64, length: usize) -> Option<()> {
     match (level, option, bytes.len()) {
         (libc::SOL_SOCKET, libc::SO_LINGER, 8) => line.structure(&LINGER, &bytes),
         (libc::SOL_SOCKET, libc::SO_PEERCRED, 12) => line.structure(&CREDENTIALS, &bytes),
-        (libc::SOL_SOCKET, libc::SO_ERROR, 4)
-            if let Some(name) = crate::error_name(field(&bytes, 0, 4) as u32) =>
-        {
-            write!(line, "[{name}]")
+        (libc::SOL_SOCKET, libc::SO_ERROR, 4) => {
+            match crate::error_name(field(&bytes, 0, 4) as u32) {
+                Some(name) => write!(line, "[{name}]"),
+                None => line.structure(&INT, &bytes),
+            }
         }
         (libc::SOL_SOCKET, libc::SO_TYPE, 4) => {
             line.push("[");

@@ -1,6 +1,7 @@
 //! Calls on processes, their signals and their credentials.
 
 use super::short::*;
+use crate::arch::CHILD_TID_AT;
 use crate::constants::{files, process as c, signals};
 use crate::structures::signals::{ACTION, INFO, SAVED_MASK, SET, STACK};
 use crate::structures::time::TIMESPEC;
@@ -8,8 +9,6 @@ use crate::structures::{self, process as s};
 
 const ID: Argument = Out(&structures::INT);
 const CHILD_TID: u64 = (libc::CLONE_CHILD_SETTID | libc::CLONE_CHILD_CLEARTID) as u64;
-/// x86-64 passes the last two arguments of `clone` in the other order.
-const CHILD_TID_AT: u8 = if cfg!(target_arch = "x86_64") { 3 } else { 4 };
 
 pub const LIFE: &[Signature] = calls! {
     execve(Path, Strings, Environment).gives(Outcome::Leaves);

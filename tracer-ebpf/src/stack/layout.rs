@@ -79,6 +79,8 @@ pub mod leaf {
 pub mod run {
     /// In place of an offset: the word is the frame pointer register.
     pub const FRAME_POINTER: i32 = i32::MIN;
+    /// The same for the link register, too far from it to share a run.
+    pub const LINK_REGISTER: i32 = FRAME_POINTER + 2 * super::WINDOW as i32;
     /// Of each kind.
     pub const MOST_CHECKS: u32 = 32;
 

@@ -273,7 +273,9 @@ impl Sample<'_> {
         let unseen = &self.body[..self.body.len() - found];
         let programs = unseen
             .iter()
-            .take_while(|&&address| address >= arch::MODULE_AREA)
+            .take_while(|&&address| {
+                arch::CACHED_KERNEL_STACKS.is_some_and(|it| address >= it.module_area)
+            })
             .count();
         let allowed = match self.word(head::SHAPE) >> 32 {
             shape if shape == Unseen::ProgramsAndCaller as u64 => programs + 1,
@@ -299,6 +301,7 @@ fn user_check(
     };
     let offset = match source {
         Source::Register(word) if word == arch::FRAME_POINTER as usize => run::FRAME_POINTER,
+        Source::Register(word) if Some(word as u32) == arch::LINK_REGISTER => run::LINK_REGISTER,
         Source::Register(_) => return None,
         Source::Memory(address) => distance(address).filter(|distance| distance % 8 == 0)? as i32,
     };

@@ -15,8 +15,8 @@
 //! An interpreter's frames are not on the stack. They are walked at each event, and joined to the
 //! native stack's id: see `capture::mixed`.
 
-#[cfg(target_arch = "x86_64")]
-#[path = "x86_64.rs"]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod arch;
 mod capture;
 mod known;
@@ -180,4 +180,13 @@ fn is_timed(probe: &ir::Probe) -> bool {
         .points
         .first()
         .is_some_and(|point| point.kind == ProbeKind::Profile)
+}
+
+/// What it takes to recognise a kernel stack by a pattern.
+#[derive(Clone, Copy)]
+struct KernelStacks {
+    /// `THREAD_SIZE`. A kernel built with KASAN has more, and its kernel stacks are not cached.
+    bytes: u32,
+    /// Modules and BPF programs lie above the kernel's image, from here.
+    module_area: u64,
 }

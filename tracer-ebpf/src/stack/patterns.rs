@@ -17,7 +17,7 @@ use super::shared::SharedWords;
 /// One word that a stack must have.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Check {
-    /// From the stack pointer, or [`run::FRAME_POINTER`].
+    /// From the stack pointer, or [`run::FRAME_POINTER`] or [`run::LINK_REGISTER`].
     pub offset: i32,
     /// `value` is a distance from the stack pointer.
     pub relative: bool,

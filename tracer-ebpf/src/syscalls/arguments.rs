@@ -33,7 +33,7 @@ impl Arguments {
                 cx.load_word(context.at(16 + 8 * u32::from(index)))
             }
             Self::Registers { .. } => {
-                saved_register(cx, arch::SYSCALL_ARGUMENTS[usize::from(index)])
+                saved_register(cx, (arch::SYSCALL_ARGUMENTS[usize::from(index)], Int::U64))
             }
         }
     }
@@ -69,16 +69,16 @@ pub fn skip_32_bit_callers(cx: &mut Emitter<'_>) {
     cx.when(is_compat.differs(0), |cx| cx.ret(1));
 }
 
-fn saved_register(cx: &mut Emitter<'_>, offset: u32) -> Var {
+fn saved_register(cx: &mut Emitter<'_>, (offset, int): (u32, Int)) -> Var {
     if Feature::TaskRegisters.is_present() {
         // The verifier knows this pointer's type, so a plain load will do.
         let task = cx.call(Helper::TypedTask, ());
         let registers = cx.call(Helper::TaskRegisters, (task,));
-        return cx.load_word(registers.at(offset));
+        return cx.load(registers.at(offset), int);
     }
     let context = cx.context();
     let registers = cx.load_word(context.at(0));
-    cx.read_int(Space::Kernel, registers, offset as i32, Int::U64, None)
+    cx.read_int(Space::Kernel, registers, offset as i32, int, None)
 }
 
 impl Trigger for Arguments {

@@ -109,11 +109,11 @@ pub fn main(words: &[OsString]) -> Result<u8> {
         Log::default().write(&usage());
         return Ok(2);
     };
-    match Tool::named(&name) {
-        Some(tool) => tool.run(&words[1..]),
-        None if let Some(script) = tools::Tool::named(&format!("dotnet-{name}")) => {
-            script.main(&words[1..])
-        }
+    if let Some(tool) = Tool::named(&name) {
+        return tool.run(&words[1..]);
+    }
+    match tools::Tool::named(&format!("dotnet-{name}")) {
+        Some(script) => script.main(&words[1..]),
         None if matches!(&*name, "-h" | "--help" | "help") => run::print(&usage()),
         None => bail!("'{name}' is not a .NET tool. `sonde dotnet --help` lists them."),
     }

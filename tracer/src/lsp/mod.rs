@@ -72,14 +72,16 @@ pub fn main(words: &[OsString]) -> Result<u8> {
         // While the user types, only the latest text is compiled.
         let message = match connection.receiver.try_recv() {
             Ok(message) => message,
-            Err(_) if let Some(uri) = server.changed.pop() => {
-                connection.sender.send(server.diagnostics(uri).into())?;
-                continue;
+            Err(_) => {
+                if let Some(uri) = server.changed.pop() {
+                    connection.sender.send(server.diagnostics(uri).into())?;
+                    continue;
+                }
+                let Ok(message) = connection.receiver.recv() else {
+                    break;
+                };
+                message
             }
-            Err(_) => match connection.receiver.recv() {
-                Ok(message) => message,
-                Err(_) => break,
-            },
         };
         match message {
             Message::Request(request) => {

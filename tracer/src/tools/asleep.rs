@@ -15,7 +15,7 @@ use sonde_unprivileged::procfs::{self, Blocked};
 
 use super::stacks::map_named;
 
-/// By thread id, its pid and frame pointer. `probes/tools/lib/sleepers.bt` fills it.
+/// By thread id, its pid and registers. `sleepers.bt` in `probes/tools/lib` fills it.
 const MAP: &str = "@asleep";
 
 /// By thread id.
@@ -33,6 +33,9 @@ struct Thread {
     pid: u32,
     tid: u32,
     frame_pointer: u64,
+    /// These two only where the processor has the first.
+    link_register: Option<u64>,
+    thread_pointer: Option<u64>,
 }
 
 impl Thread {
@@ -42,8 +45,11 @@ impl Thread {
             // A kernel thread.
             return Some(Vec::new());
         }
-        let registers = place.registers(Some(self.frame_pointer));
-        let trace = (unwinder.unwind_sleeping(self.pid, self.tid, registers)).ok()?;
+        let registers = place
+            .registers(Some(self.frame_pointer))
+            .with_link_register(self.link_register);
+        let trace =
+            (unwinder.unwind_sleeping(self.pid, self.tid, registers, self.thread_pointer)).ok()?;
         (Blocked::read(self.tid) == Some(place)).then(|| trace.encode())
     }
 }
@@ -62,6 +68,8 @@ impl Asleep {
                     tid: Record(&key).word() as u32,
                     pid: value.word() as u32,
                     frame_pointer: value.word(),
+                    link_register: (!value.0.is_empty()).then(|| value.word()),
+                    thread_pointer: (!value.0.is_empty()).then(|| value.word()),
                 };
                 let (place, kernel) =
                     (Blocked::read(thread.tid), procfs::text(thread.tid, "stack"));

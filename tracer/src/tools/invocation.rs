@@ -72,8 +72,10 @@ impl Invocation {
     /// What `{name}` stands for in the header's texts.
     pub fn describe(&self, name: &str) -> String {
         let flags = &self.flags;
+        if let Some(text) = flags.text(name) {
+            return printable(text).into();
+        }
         let text = match (name, flags.text("duration")) {
-            _ if let Some(text) = flags.text(name) => text,
             ("target", _) => &self.target.name,
             ("stacks", _) if flags.is_set("user-stacks-only") => "user",
             ("stacks", _) if flags.is_set("kernel-stacks-only") => "kernel",
@@ -167,6 +169,7 @@ impl Invocation {
         let libraries = match means {
             Means::Kernel => {
                 text += &self.target.macros();
+                text += &format!("macro page_size() {{ {} }}\n", rustix::param::page_size());
                 Vec::from_iter(["tasks"].into_iter().chain(self.entries("use")))
             }
             Means::EventPipe(_) if self.tool.is_for_dotnet() => self.entries("use").collect(),

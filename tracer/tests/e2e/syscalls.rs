@@ -52,7 +52,18 @@ fn strings_on_untouched_pages_are_read() {
     });
 }
 
+/// Puts in getppid's number, and the fields of `struct pt_regs` for a call's number and argument.
+fn for_this_processor(text: &str) -> String {
+    let (number, first) = match cfg!(target_arch = "x86_64") {
+        true => ("orig_ax", "di"),
+        false => ("syscallno", "orig_x0"),
+    };
+    let text = text.replace("GETPPID", &libc::SYS_getppid.to_string());
+    text.replace("NUMBER", number).replace("FIRST", first)
+}
+
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn a_32_bit_syscall_is_not_taken_for_another() {
     let text =
         "t:syscalls:sys_*_writev, t:syscalls:sys_*_pipe2 /pid == $1/ { @[probe] = count(); }";
@@ -70,7 +81,8 @@ fn a_wildcard_counts_each_syscall_in_order() {
     let text = "
         t:syscalls:sys_enter_getppid /pid == $1/ { @step[tid] = 1; }
         t:syscalls:sys_enter_* /pid == $1/ { @calls[probe] = count(); @step[tid] *= 2; }
-        t:syscalls:sys_exit_* /pid == $1 && args.__syscall_nr == 110/ { @parents[args.ret] = sum(@step[tid]); }";
+        t:syscalls:sys_exit_* /pid == $1 && args.__syscall_nr == GETPPID/ { @parents[args.ret] = sum(@step[tid]); }";
+    let text = for_this_processor(text);
     let out = trace(text, workload("getppid").args([500, 2]));
     assert_eq!(
         out.value("@calls[tracepoint:syscalls:sys_enter_getppid]"),
@@ -98,14 +110,15 @@ fn each_syscall_of_a_wildcard_has_its_own_arguments() {
 #[test]
 fn the_raw_tracepoints_lose_no_call() {
     on_every_kernel();
-    let text = "rawtracepoint:sys_enter /pid == $1 && arg1 == 110/ {
+    let text = "rawtracepoint:sys_enter /pid == $1 && arg1 == GETPPID/ {
             @entries = count();
-            @numbers = sum(((struct pt_regs *)arg0)->di);
+            @numbers = sum(((struct pt_regs *)arg0)->FIRST);
         }
-        rawtracepoint:sys_exit /pid == $1 && args.regs->orig_ax == 110 && args.ret > 0/ {
+        rawtracepoint:sys_exit /pid == $1 && args.regs->NUMBER == GETPPID && args.ret > 0/ {
             @exits = count();
         }
         t:raw_syscalls:sys_enter /pid == $1/ { @all = count(); }";
+    let text = for_this_processor(text);
     let out = trace(text, workload("getppid").args([5000, 6]));
     assert_eq!(
         ["@entries", "@exits"].map(|map| out.value(map)),

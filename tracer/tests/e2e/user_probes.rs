@@ -254,7 +254,7 @@ fn usdt_arguments_take_every_form() {
 #[test]
 fn usdt_errors_name_the_cause() {
     let at = |rest| script(format!("usdt:{}:{rest}", workload_path("markers")));
-    at("forms { print(arg8); }").fails("%xmm0, which a probe cannot read");
+    at("forms { print(arg8); }").fails("0, which a probe cannot read");
     at("gaurded {}").fails("Did you mean 'guarded'?");
 }
 

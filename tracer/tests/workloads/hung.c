@@ -29,7 +29,7 @@ FRAME void *right(void *unused) { return dine("right", &spoon, &knife), unused; 
 FRAME void *spin(void *unused) {
     pthread_setname_np(pthread_self(), "\033[2Jspin");
     for (pthread_barrier_wait(&all);;)
-        __asm__ volatile("pause");
+        __asm__ volatile("");
 }
 
 FRAME int await_input(int poller, int count) {

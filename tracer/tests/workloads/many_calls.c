@@ -83,7 +83,11 @@ static void files(void) {
     FD_ZERO(&set);
     FD_SET(ends[0], &set);
     FD_SET(ends[1], &set);
+#ifdef SYS_select
     syscall(SYS_select, ends[1] + 1, &set, NULL, NULL, NULL);
+#else
+    select(ends[1] + 1, &set, NULL, NULL, NULL);
+#endif
     dup3(eventfd(1, EFD_NONBLOCK), 30, O_CLOEXEC);
 }
 

@@ -20,9 +20,19 @@ int main(int argc, char **argv) {
         STAP_PROBE1(demo, guarded, text);
     STAP_PROBE1(demo, twice, 7);
     STAP_PROBE1(demo, twice, argc);
+#ifdef __aarch64__
+    register long value __asm__("x0") = 0x1234fe80, byte __asm__("x1") = -2, index __asm__("x3") = 3;
+    register int *words __asm__("x2") = table;
+    __asm__ volatile("adrp x4, table\n" STAP_PROBE_ASM(demo, forms,
+                                    -4@-5 1@x0 -1@w1 -2@x0 8@x0 -4@[x2, 4] -4@[x2, x3, lsl 2] -4@[x4, #:lo12:table+8] 8f@v0)
+                     :
+                     : "r"(value), "r"(byte), "r"(words), "r"(index), "m"(table), "r"(*(volatile int *)table)
+                     : "x4");
+#else
     __asm__ volatile(STAP_PROBE_ASM(demo, forms,
                                     -4@$-5 1@%%al -1@%%ah -2@%%ax 8@%%rax -4@4(%%rdx) -4@(%%rdx,%%rcx,4) -4@8+table(%%rip) 8f@%%xmm0)
                      :
                      : "a"(0x1234fe80L), "d"(table), "c"(3L), "m"(table), "r"(*(volatile int *)table));
+#endif
     printf("semaphore %d\n", demo_guarded_semaphore);
 }

@@ -27,8 +27,10 @@ int main(void) {
     int ends[2];
     pipe(ends);
     write(ends[1], fresh("unseen", 0), 6);
+#ifdef __x86_64__
     long getpid_32 = 20;
     __asm__ volatile("int $0x80" : "+a"(getpid_32) : : "r8", "r9", "r10", "r11", "memory");
+#endif
     char *arguments[] = {"true", fresh("one", 0), fresh("two", 0), NULL};
     execve(fresh("/bin/true", 0), arguments, NULL);
     return 1;

@@ -4,18 +4,14 @@ use perf_event::SampleFlag;
 use sonde_stacks::process::Report;
 use sonde_stacks::unwind::Registers;
 
+use crate::arch;
+
 /// Every other record ends with the first three.
 pub const FIELDS: SampleFlag = SampleFlag::TID
     .union(SampleFlag::TIME)
     .union(SampleFlag::ID)
     .union(SampleFlag::REGS_USER)
     .union(SampleFlag::STACK_USER);
-
-/// ax, bx, cx, dx, si, di, bp, sp, ip, and r8 to r15.
-pub const REGISTERS: u64 = 0xff_01ff;
-/// The place of each of those in the kernel's `struct pt_regs`, in words.
-const IN_PT_REGS: [usize; 17] = [10, 5, 11, 12, 13, 14, 4, 19, 16, 9, 8, 7, 6, 3, 2, 1, 0];
-const STACK_POINTER: usize = 19;
 
 const LOST: u32 = 2;
 const COMM: u32 = 3;
@@ -137,12 +133,12 @@ impl Sample {
         };
         let has_registers = fields.word()? != 0;
         if has_registers {
-            let mut words = [0; 21];
-            for index in IN_PT_REGS {
+            let mut words = [0; arch::REGISTER_WORDS];
+            for index in arch::SAMPLED_PLACES {
                 words[index] = fields.word()?;
             }
             sample.registers = Some(Registers::from_kernel(&words));
-            sample.sp = words[STACK_POINTER];
+            sample.sp = words[arch::STACK_POINTER];
             let room = fields.word()?;
             let (bytes, filled) = (fields.bytes(room as usize)?, fields.word().unwrap_or(0));
             sample.stack = bytes.get(..filled as usize)?.into();

@@ -29,7 +29,7 @@ impl Rings {
         let mut builder = Builder::new(Software::TASK_CLOCK);
         builder.clockid(Clock::MONOTONIC).sample_period(period);
         builder.sample(record::FIELDS).sample_id_all(true);
-        builder.sample_regs_user(record::REGISTERS);
+        builder.sample_regs_user(crate::arch::SAMPLED_REGISTERS);
         builder.sample_stack_user(STACK_BYTES);
         builder.mmap(true).mmap2(true).comm(true).comm_exec(true);
         builder.task(true).context_switch(switches);

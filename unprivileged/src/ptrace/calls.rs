@@ -1,4 +1,4 @@
-//! The system calls behind ptrace, on x86-64.
+//! The system calls behind ptrace.
 
 #![allow(unsafe_code)]
 
@@ -7,6 +7,7 @@ use std::{io, mem};
 use libc::{c_int, c_uint};
 use sonde_stacks::unwind::{ProcessMemory, Registers};
 
+use crate::arch;
 use crate::script::Syscall;
 use crate::stack::Position;
 
@@ -44,30 +45,21 @@ pub enum Boundary {
 
 /// The kernel's `struct user_regs_struct`.
 #[derive(Debug, Clone, Copy)]
-pub struct SavedRegisters([u64; 27]);
+pub struct SavedRegisters([u64; arch::REGISTER_WORDS]);
 
 impl SavedRegisters {
-    const RESULT: usize = 10;
-    const NUMBER: usize = 15;
-    const CODE_SEGMENT: usize = 17;
-    const THREAD_POINTER: usize = 21;
-
     pub fn position(&self, pid: u32, tracee: Tracee) -> Position<'static> {
+        const NT_ARM_TLS: c_int = 0x401;
+        let apart = || tracee.register_set(NT_ARM_TLS).map(|[word]| word);
         Position {
-            thread_pointer: Some(self.0[Self::THREAD_POINTER]),
+            thread_pointer: arch::THREAD_POINTER.map(|at| self.0[at]).or_else(apart),
             ..Position::now(pid, tracee.0, Registers::from_kernel(&self.0))
         }
     }
 
     /// The 64-bit call that the thread is returning from, and its result.
     pub fn call(&self) -> Option<(Syscall, i64)> {
-        let call = Syscall {
-            number: self.0[Self::NUMBER] as i64,
-            is_32_bit: false,
-            arguments: [14, 13, 12, 7, 9, 8].map(|index| self.0[index]),
-        };
-        let is_call = call.number >= 0 && self.0[Self::CODE_SEGMENT] == 0x33;
-        is_call.then_some((call, self.0[Self::RESULT] as i64))
+        arch::interrupted_call(&self.0).map(|call| (call, self.0[arch::RESULT] as i64))
     }
 }
 
@@ -125,11 +117,29 @@ impl Tracee {
     }
 
     pub fn registers(self) -> Option<SavedRegisters> {
-        self.fetch(libc::PTRACE_GETREGS).map(SavedRegisters)
+        // x86-64's own request gives a 32-bit thread's registers in the 64-bit layout too.
+        let words = match arch::GET_REGISTERS {
+            Some(request) => self.fetch(request),
+            None => self.register_set(libc::NT_PRSTATUS),
+        };
+        words.map(SavedRegisters)
+    }
+
+    /// `None` also for a 32-bit thread, whose sets are shorter.
+    fn register_set<const N: usize>(self, set: c_int) -> Option<[u64; N]> {
+        let mut words = [0; N];
+        let mut room = libc::iovec {
+            iov_base: words.as_mut_ptr().cast(),
+            iov_len: 8 * N,
+        };
+        // SAFETY: the kernel writes only `room` and what it describes, and any bits are valid words.
+        let result =
+            unsafe { libc::ptrace(libc::PTRACE_GETREGSET, self.0, set as usize, &raw mut room) };
+        (result != -1 && room.iov_len == 8 * N).then_some(words)
     }
 
     pub fn set_result(self, result: i64) {
-        let offset = 8 * SavedRegisters::RESULT;
+        let offset = 8 * arch::RESULT;
         let _ = self.ask(libc::PTRACE_POKEUSER, offset, result as usize);
     }
 
@@ -145,17 +155,16 @@ impl Tracee {
     }
 
     pub fn boundary(self) -> Option<Boundary> {
-        const ARCH_X86_64: u64 = 0xc000_003e;
         let [kind, _, sp, value, arguments @ ..] =
             self.fetch::<10>(libc::PTRACE_GET_SYSCALL_INFO)?;
         let mut call = Syscall {
             number: value as i64,
-            is_32_bit: kind >> 32 != ARCH_X86_64,
+            is_32_bit: kind >> 32 != arch::AUDIT_ARCH,
             arguments,
         };
         // It has no argument, and is shown with the signal mask that it restores.
         if call.number == libc::SYS_rt_sigreturn && !call.is_32_bit {
-            call.arguments[0] = sp.wrapping_add(296);
+            call.arguments[0] = sp.wrapping_add(arch::SAVED_MASK);
         }
         match kind as u8 {
             libc::PTRACE_SYSCALL_INFO_ENTRY => Some(Boundary::Entry(call)),

@@ -5,10 +5,11 @@
 //! changed to one that means "restart, unless a handler runs": an EINTR that the program would have
 //! seen anyway still reaches it.
 
-use libc::{SYS_epoll_pwait, SYS_epoll_pwait2, SYS_epoll_wait, SYS_io_getevents};
+use libc::{SYS_epoll_pwait, SYS_epoll_pwait2, SYS_io_getevents};
 use libc::{SYS_rt_sigtimedwait, SYS_semtimedop};
 
 use super::calls::{SavedRegisters, Tracee, read_memory};
+use crate::arch::{EPOLL_WAIT, OLDER_WAITS, SENDFILE};
 use crate::script::Syscall;
 
 const RESTART_UNLESS_HANDLED: i64 = -514;
@@ -17,31 +18,31 @@ const RESTART_UNLESS_HANDLED: i64 = -514;
 /// Those on descriptors give it for a socket with a timeout.
 #[rustfmt::skip]
 const NOT_RESTARTED: [i64; 23] = [
-    SYS_epoll_wait, SYS_epoll_pwait, SYS_epoll_pwait2, SYS_rt_sigtimedwait, libc::SYS_semop,
+    EPOLL_WAIT, SYS_epoll_pwait, SYS_epoll_pwait2, SYS_rt_sigtimedwait, libc::SYS_semop,
     SYS_semtimedop, SYS_io_getevents, libc::SYS_io_uring_enter, libc::SYS_accept,
     libc::SYS_accept4, libc::SYS_connect, libc::SYS_read, libc::SYS_readv, libc::SYS_recvfrom,
     libc::SYS_recvmsg, libc::SYS_recvmmsg, libc::SYS_write, libc::SYS_writev, libc::SYS_sendto,
-    libc::SYS_sendmsg, libc::SYS_sendmmsg, libc::SYS_sendfile, libc::SYS_splice,
+    libc::SYS_sendmsg, libc::SYS_sendmmsg, SENDFILE, libc::SYS_splice,
 ];
 
 /// The calls that go on after a stop as if there had been none.
 #[rustfmt::skip]
-const UNHARMED: [i64; 14] = [
+const UNHARMED: [i64; 11] = [
     libc::SYS_futex, libc::SYS_nanosleep, libc::SYS_clock_nanosleep, libc::SYS_restart_syscall,
-    libc::SYS_poll, libc::SYS_ppoll, libc::SYS_select, libc::SYS_pselect6, libc::SYS_wait4,
-    libc::SYS_waitid, libc::SYS_pause, libc::SYS_rt_sigsuspend, libc::SYS_flock, libc::SYS_fcntl,
+    libc::SYS_ppoll, libc::SYS_pselect6, libc::SYS_wait4,
+    libc::SYS_waitid, libc::SYS_rt_sigsuspend, libc::SYS_flock, libc::SYS_fcntl,
 ];
 
 /// The calls that a stop can end with part of their work done.
 #[rustfmt::skip]
 const CUT_SHORT: [i64; 8] = [
     libc::SYS_write, libc::SYS_writev, libc::SYS_sendto, libc::SYS_sendmsg, libc::SYS_sendmmsg,
-    libc::SYS_sendfile, libc::SYS_recvfrom, libc::SYS_recvmsg,
+    SENDFILE, libc::SYS_recvfrom, libc::SYS_recvmsg,
 ];
 
 /// Whether the call is one in which threads commonly sleep.
 pub fn can_sleep(number: i64) -> bool {
-    UNHARMED.contains(&number) || NOT_RESTARTED.contains(&number)
+    is_unharmed_by_a_stop(number) || NOT_RESTARTED.contains(&number)
 }
 
 pub fn can_be_cut_short(number: i64) -> bool {
@@ -49,7 +50,7 @@ pub fn can_be_cut_short(number: i64) -> bool {
 }
 
 pub fn is_unharmed_by_a_stop(number: i64) -> bool {
-    UNHARMED.contains(&number)
+    UNHARMED.contains(&number) || OLDER_WAITS.contains(&number)
 }
 
 /// For a thread that is stopped by an interrupt or at a signal, and nowhere else: only from there
@@ -73,7 +74,7 @@ pub fn repair(tracee: Tracee, registers: &SavedRegisters, waited: u64) -> bool {
 fn timeout(tracee: Tracee, call: &Syscall) -> Option<(u64, i64)> {
     let again = -i64::from(libc::EAGAIN);
     let (position, result) = match call.number {
-        SYS_epoll_wait | SYS_epoll_pwait => {
+        number if [EPOLL_WAIT, SYS_epoll_pwait].contains(&number) => {
             let milliseconds = u64::try_from(call.arguments[3] as i32).ok()?;
             return Some((milliseconds * 1_000_000, 0));
         }

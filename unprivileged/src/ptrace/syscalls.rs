@@ -49,6 +49,9 @@ pub fn open(request: &Request) -> Result<Box<dyn Source>, String> {
     if target.selection == Selection::Own {
         return Err("ptrace needs a target: give -p PID or a command".into());
     }
+    if let Some(harm) = crate::arch::HARM_OF_A_STOP {
+        return Err(harm.into());
+    }
     let forks = libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK;
     let options = libc::PTRACE_O_TRACESYSGOOD
         | libc::PTRACE_O_TRACEEXEC

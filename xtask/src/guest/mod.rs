@@ -71,7 +71,7 @@ impl Guest {
     /// output is copied to `stdout` as it comes, and its standard error to ours.
     pub fn run(&self, command: &str, limit: Duration, stdout: &mut dyn Write) -> Result<u8> {
         let folder = shell::join([std::env::current_dir()?.to_string_lossy()]);
-        let path = shell::join([shell::search_path().to_string_lossy()]);
+        let path = shell::join([self.processor.search_path().to_string_lossy()]);
         let home = shell::join([std::env::var("HOME").unwrap_or_default()]);
         let script = format!("export PATH={path} HOME={home}\ncd {folder} || exit\n{command}\n");
         fs::write(self.job_file("command"), script)?;

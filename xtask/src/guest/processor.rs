@@ -1,12 +1,13 @@
 //! What differs between guests of the two architectures.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
 
 use super::Kernel;
-use crate::{arm64, packages};
+use crate::{arm64, packages, shell};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Processor {
@@ -41,13 +42,25 @@ impl Processor {
         }
     }
 
+    pub(super) fn search_path(self) -> OsString {
+        match self {
+            Self::X86_64 => shell::search_path(),
+            Self::Arm64 => "/usr/bin:/usr/sbin".into(),
+        }
+    }
+
     pub(super) fn emulator(self) -> Command {
         match self {
             Self::X86_64 => Command::new("qemu-system-x86_64"),
             Self::Arm64 => {
                 let mut qemu = Command::new("qemu-system-aarch64");
                 // Return addresses are signed, with a hash that is quick to emulate.
-                qemu.args(["-machine", "virt", "-cpu", "max,pauth-impdef=on,sve=off,sme=off"]);
+                qemu.args([
+                    "-machine",
+                    "virt",
+                    "-cpu",
+                    "max,pauth-impdef=on,sve=off,sme=off",
+                ]);
                 qemu
             }
         }

@@ -84,8 +84,11 @@ impl Lowering<'_> {
     }
 
     fn statement(&mut self, node: &Node, code: &mut Vec<Expr>) -> Result<()> {
+        if let Some(update) = Update::of(node)? {
+            code.push(self.update(&update)?);
+            return Ok(());
+        }
         match &*node.kind {
-            _ if let Some(update) = Update::of(node)? => code.push(self.update(&update)?),
             Kind::Call(Name { text, .. }, arguments) if names::is_action(text) => {
                 let action = Action {
                     name: text,

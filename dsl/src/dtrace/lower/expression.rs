@@ -56,12 +56,12 @@ impl Lowering<'_> {
             Kind::Call(name, arguments) => self.function(name, arguments, at)?,
             Kind::Index(array, keys) => self.element(array, keys, at)?,
             Kind::Member(owner, name) => self.member(owner, name, at)?,
-            Kind::Unary(UnaryOperator::AddressOf, operand)
-                if let Kind::KernelSymbol(name) = &*operand.kind =>
-            {
-                at.call("kaddr", [at.string(&**name)])
-            }
-            Kind::Unary(operator, operand) => at.unary(*operator, self.value(operand)?),
+            Kind::Unary(operator, operand) => match (operator, &*operand.kind) {
+                (UnaryOperator::AddressOf, Kind::KernelSymbol(name)) => {
+                    at.call("kaddr", [at.string(&**name)])
+                }
+                _ => at.unary(*operator, self.value(operand)?),
+            },
             Kind::Binary(operator, left, right) => self.binary(*operator, left, right, at)?,
             Kind::Step {
                 target,

@@ -121,9 +121,13 @@ impl Lowering<'_> {
     /// A name that the program neither sets nor declares.
     pub(super) fn built_in(&mut self, variable: &Variable, at: At) -> Result<Expr> {
         let (name, probe) = (&*variable.name, &self.body.probe);
+        if variable.scope != Scope::Global {
+            return Err(self.unknown(variable, at));
+        }
+        if let Some(number) = argument_number(name) {
+            return self.argument(number, at);
+        }
         Ok(match name {
-            _ if variable.scope != Scope::Global => return Err(self.unknown(variable, at)),
-            _ if let Some(number) = argument_number(name) => self.argument(number, at)?,
             "probeprov" => at.string(&*probe.provider),
             "probemod" => at.string(&*probe.module),
             "probename" => at.string(&*probe.name),
@@ -136,8 +140,8 @@ impl Lowering<'_> {
                 self.library(at, "syscall_errno", [])
             }
             "errno" => at.cast("int32", at.integer(0)),
-            "timestamp" if let Some(is_timed) = &mut self.body.is_timed => {
-                *is_timed = true;
+            "timestamp" if self.body.is_timed.is_some() => {
+                self.body.is_timed = Some(true);
                 at.variable("timestamp")
             }
             "timestamp" => clock(at),
@@ -207,11 +211,13 @@ impl Lowering<'_> {
             }
             (Family::Timer, 0) => self.library(at, "kernel_address", []),
             (Family::Timer, 1) => self.library(at, "user_address", []),
-            _ if let Some(Argument(_, text)) = self.stable_argument(number) => {
-                let value = self.snippet(at, text)?;
-                self.library(at, "as_word", [value])
-            }
-            _ => at.integer(0),
+            _ => match self.stable_argument(number) {
+                Some(Argument(_, text)) => {
+                    let value = self.snippet(at, text)?;
+                    self.library(at, "as_word", [value])
+                }
+                None => at.integer(0),
+            },
         };
         Ok(at.cast("int64", value))
     }
@@ -243,19 +249,17 @@ impl Lowering<'_> {
                 },
                 _,
             ) => at.call("__d_typed_argument", [at.integer(number)]),
-            _ if let Some(Argument(ty, text)) = self.stable_argument(number) => {
+            _ => {
+                let Some(Argument(ty, text)) = self.stable_argument(number) else {
+                    let message = format!("{} has no args[{number}]", self.body.probe);
+                    return Err(Diagnostic::error(at.0, message));
+                };
                 let value = self.snippet(at, text)?;
                 if *ty == "string" {
                     at.call("str", [value])
                 } else {
                     value
                 }
-            }
-            _ => {
-                return Err(Diagnostic::error(
-                    at.0,
-                    format!("{} has no args[{number}]", self.body.probe),
-                ));
             }
         })
     }

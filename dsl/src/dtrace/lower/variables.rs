@@ -30,12 +30,12 @@ impl Lowering<'_> {
         let at = At(node.span);
         let (variable, keys) = match &*node.kind {
             Kind::Variable(variable) => (variable, &[][..]),
-            Kind::Index(array, keys)
-                if let Kind::Variable(variable) = &*array.kind
-                    && self.program.arrays.contains(variable) =>
-            {
-                (variable, &keys[..])
-            }
+            Kind::Index(array, keys) => match &*array.kind {
+                Kind::Variable(variable) if self.program.arrays.contains(variable) => {
+                    (variable, &keys[..])
+                }
+                _ => return Ok(None),
+            },
             Kind::Member(owner, name) => {
                 let owner = self
                     .place(owner)?

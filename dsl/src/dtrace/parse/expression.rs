@@ -54,12 +54,13 @@ impl Parser<'_> {
     fn note_assigned(&mut self, target: &Node) {
         match &*target.kind {
             Kind::Variable(variable) => _ = self.program.assigned.insert(variable.clone()),
-            Kind::Index(array, _)
+            Kind::Index(array, _) => {
                 if let Kind::Variable(variable) = &*array.kind
-                    && variable.scope != Scope::Firing =>
-            {
-                self.program.assigned.insert(variable.clone());
-                self.program.arrays.insert(variable.clone());
+                    && variable.scope != Scope::Firing
+                {
+                    self.program.assigned.insert(variable.clone());
+                    self.program.arrays.insert(variable.clone());
+                }
             }
             _ => {}
         }
@@ -273,7 +274,8 @@ impl Parser<'_> {
             "xlate" => return Err(Diagnostic::error(span, "A program cannot use translators")),
             _ if self.take("`") => Kind::KernelSymbol(self.name()?.text),
             _ if self.take("(") => Kind::Call(name, self.list(")")?),
-            text if let Some((value, depth, size)) = self.program.inlines.get(text).cloned() => {
+            text if self.program.inlines.contains_key(text) => {
+                let (value, depth, size) = self.program.inlines[text].clone();
                 self.size += size;
                 if self.size > MOST_NODES {
                     let message = format!("The inlines expand to over {MOST_NODES} expressions");

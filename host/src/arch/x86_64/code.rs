@@ -2,14 +2,8 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
+use crate::arch::Code;
 use crate::arch::transfer::{Kind, Lead, Transfer};
-
-/// A function's bytes, and their address as linked.
-#[derive(Clone, Copy)]
-pub struct Code<'a> {
-    pub bytes: &'a [u8],
-    pub address: u64,
-}
 
 impl Code<'_> {
     fn instructions(&self) -> impl Iterator<Item = Instruction> {
@@ -23,7 +17,6 @@ impl Code<'_> {
 
     /// `None` if some bytes are not instructions, so that those after them cannot be trusted.
     pub fn transfers(&self) -> Option<Vec<Transfer>> {
-        let is_inside = |target: u64| target.wrapping_sub(self.address) < self.bytes.len() as u64;
         let (mut transfers, mut recent) = (Vec::new(), [Instruction::default(); 8]);
         for found in self.instructions() {
             let target = found.near_branch_target();
@@ -40,7 +33,7 @@ impl Code<'_> {
                 FlowControl::IndirectCall => Some(Kind::Call(indirect)),
                 FlowControl::IndirectBranch if is_switch(&found, &recent) => None,
                 FlowControl::IndirectBranch => Some(Kind::Jump(indirect)),
-                _ if is_inside(target) => None,
+                _ if self.holds(target) => None,
                 FlowControl::UnconditionalBranch => Some(Kind::Jump(Lead::Address(target))),
                 FlowControl::ConditionalBranch => Some(Kind::Branch(target)),
                 _ => None,

@@ -1,9 +1,11 @@
 //! x86-64: registers, calling conventions and syscall numbers.
 
-pub mod code;
+mod code;
 pub mod operand;
 
 use sonde_dsl::probe::Register;
+
+use super::{Passing, Shape};
 
 pub const ELF: object::Architecture = object::Architecture::X86_64;
 /// How `ld.so.cache` marks this architecture's libraries.
@@ -28,6 +30,11 @@ pub const DWARF_REGISTERS: &[&str] = &[
 pub const RESULT: &str = "ax";
 /// From the stack pointer at a function's entry, past the return address.
 pub const FIRST_STACK_ARGUMENT: i64 = 8;
+pub const FIRST_GO_STACK_ARGUMENT: i64 = 8;
+/// The caller passes the address at which to put a large result.
+pub const LARGE_RESULT_ARGUMENTS: usize = 1;
+/// Registers that one value did not fit in may take a later one.
+pub const FILLS_GAPS: bool = true;
 
 /// The processor cannot watch reads alone.
 pub const WATCHPOINT_MODES: &[&str] = &["rw", "w", "x"];
@@ -40,3 +47,14 @@ pub fn register(name: &str) -> Option<Register> {
 
 /// Where Go code keeps the address of the running goroutine.
 pub const GOROUTINE: &str = "r14";
+
+/// By the System V convention.
+pub fn passing(shape: &Shape) -> Passing {
+    match shape.size.div_ceil(8) as usize {
+        3.. => Passing::Stack,
+        words => Passing::Registers {
+            integers: shape.integer_words,
+            floats: words - shape.integer_words,
+        },
+    }
+}

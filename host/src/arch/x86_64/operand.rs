@@ -3,19 +3,13 @@
 use sonde_dsl::ir::{Input, Space};
 use sonde_dsl::probe::Location;
 
+use crate::arch::Site;
 use crate::convention;
-
-/// What an operand needs to know about its probe.
-pub struct Site<'a> {
-    /// As linked.
-    pub address: u64,
-    pub symbol: &'a dyn Fn(&str) -> Option<u64>,
-}
 
 /// `None` for an operand that a probe cannot reach, such as a vector register.
 pub fn locate(operand: &str, site: &Site<'_>) -> Option<Location> {
     if let Some(constant) = operand.strip_prefix('$') {
-        return Some(Location::Constant(evaluate(constant, site)?.0));
+        return Some(Location::Constant(site.evaluate(constant)?.0));
     }
     if operand.starts_with('%') {
         return Some(match register(operand)? {
@@ -26,7 +20,7 @@ pub fn locate(operand: &str, site: &Site<'_>) -> Option<Location> {
     let (displacement, registers) = operand.split_once('(').unwrap_or((operand, ")"));
     let mut registers = registers.strip_suffix(')')?.split(',').map(str::trim);
     let (base, index, scale) = (registers.next()?, registers.next(), registers.next());
-    let (value, has_symbol) = evaluate(displacement, site)?;
+    let (value, has_symbol) = site.evaluate(displacement)?;
     let index = match index {
         Some(index) => Some((
             register(index)?.0,
@@ -46,29 +40,6 @@ pub fn locate(operand: &str, site: &Site<'_>) -> Option<Location> {
         offset: offset as i64,
         space: Space::User,
     })
-}
-
-/// A sum of numbers and symbols, and whether it has a symbol.
-fn evaluate(expression: &str, site: &Site<'_>) -> Option<(u64, bool)> {
-    let (mut sum, mut has_symbol) = (0u64, false);
-    for term in expression
-        .replace('-', "+-")
-        .split('+')
-        .map(str::trim)
-        .filter(|term| !term.is_empty())
-    {
-        let magnitude = term.trim_start_matches('-');
-        let value = crate::name::number(magnitude).or_else(|| {
-            has_symbol = true;
-            (site.symbol)(magnitude)
-        })?;
-        sum = sum.wrapping_add(if magnitude == term {
-            value
-        } else {
-            value.wrapping_neg()
-        });
-    }
-    Some((sum, has_symbol))
 }
 
 /// The whole register, and how far up in it the named part starts.

@@ -28,9 +28,11 @@ pub enum Datum {
 
 impl Datum {
     pub fn read(ty: &Type, record: &mut Record, view: View, values: &mut Values) -> Self {
+        if let Some(int) = ty.as_int() {
+            return Self::Number(int.number(record.word()));
+        }
         let mut text = Vec::new();
         match ty {
-            _ if let Some(int) = ty.as_int() => Self::Number(int.number(record.word())),
             Type::Stack(stack) => {
                 text.push(b'\n');
                 let mut line = |frame: &Frame| {

@@ -55,7 +55,7 @@ pub struct Register(pub u8);
 
 impl Register {
     pub const ZERO: Self = Self(0);
-    /// The thread pointer, which is also the thread's `pthread_t`.
+    /// The thread pointer, which is the thread's `pthread_t`, or lies just above it.
     pub const THREAD: Self = Self(1);
     /// The address of [`super::Interpreter::root`].
     pub const ROOT: Self = Self(2);

@@ -1,11 +1,12 @@
 //! Finding a file's thread-local variables from the thread pointer.
 
-use object::elf::{PT_TLS, R_X86_64_DTPMOD64, R_X86_64_TLSDESC, R_X86_64_TPOFF64};
+use object::elf::PT_TLS;
 use object::read::elf::{ProgramHeader, Rela, SectionHeader};
 
 use super::assembler::{Assembler, Label};
 use super::program::{Op, Register};
 use crate::elf::Elf;
+use crate::unwind::arch::THREAD;
 
 #[derive(Debug, Clone, Copy)]
 pub struct ThreadLocals {
@@ -18,8 +19,8 @@ pub struct ThreadLocals {
 
 #[derive(Debug, Clone, Copy)]
 enum Way {
-    /// A program's own lie just below the thread pointer, this far.
-    Below(u32),
+    /// A program's own lie next to the thread pointer, at this distance.
+    Fixed(i32),
     /// The slot has the distance from the thread pointer to this byte of them.
     Distance(u32),
     /// The slot has an index in the thread's vector, whose entries have this size.
@@ -51,25 +52,27 @@ impl ThreadLocals {
                 relocation.r_addend(endian) as u32,
             );
             match relocation.r_type(endian, false) {
-                R_X86_64_DTPMOD64 => {
+                kind if kind == THREAD.module_relocation => {
                     return found(slot, Way::Index(if uses_glibc(elf) { 16 } else { 8 }));
                 }
-                R_X86_64_TPOFF64 => return found(slot, Way::Distance(addend)),
-                R_X86_64_TLSDESC => return found(slot.wrapping_add(8), Way::Distance(addend)),
+                kind if kind == THREAD.offset_relocation => {
+                    return found(slot, Way::Distance(addend));
+                }
+                kind if kind == THREAD.descriptor_relocation => {
+                    return found(slot.wrapping_add(8), Way::Distance(addend));
+                }
                 _ => {}
             }
         }
-        let distance = size.checked_next_multiple_of(header.p_align(endian).max(1))?;
-        found(0, Way::Below(distance.try_into().ok()?))
+        let distance = (THREAD.own_variables)(size, header.p_align(endian).max(1))?;
+        found(0, Way::Fixed(distance))
     }
 
     /// Sets `start` to the current thread's. The walk's root must be [`Self::slot`].
     pub fn locate(self, code: &mut Assembler, start: Register, missing: Label) {
-        /// In the thread's record, with glibc and with musl.
-        const VECTOR: u32 = 8;
         match self.way {
-            Way::Below(distance) => {
-                code.compute(start, Register::THREAD, Op::Subtract, distance);
+            Way::Fixed(distance) => {
+                code.set(start, Register::THREAD + distance as u32);
             }
             Way::Distance(byte) => {
                 code.load(start, Register::ROOT.into());
@@ -84,7 +87,7 @@ impl ThreadLocals {
                 let [vector] = code.registers();
                 code.load(start, Register::ROOT.into());
                 code.compute(start, start, Op::Multiply, entry_size);
-                code.load(vector, Register::THREAD + VECTOR);
+                code.load(vector, Register::THREAD + THREAD.vector);
                 code.compute(start, start, Op::Add, vector);
                 code.load(start, start.into()).if_zero(missing);
             }

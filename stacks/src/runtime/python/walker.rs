@@ -3,6 +3,7 @@
 use super::layouts::Layout;
 use crate::runtime::interpreter::assembler::{Assembler, Label};
 use crate::runtime::interpreter::program::{Op, Program, Register};
+use crate::unwind::arch;
 
 /// A position is an offset in the bytecode, in the unit that the version uses.
 pub fn program(layout: &Layout) -> Program {
@@ -56,7 +57,13 @@ fn find_frame(code: &mut Assembler, layout: &Layout, frame: Register, none: Labe
     // A new thread's state bears its parent's id for a moment, and has no frame.
     let load_frame = |code: &mut Assembler, otherwise| {
         code.peek(other, thread + layout.thread_id);
-        code.compare(other, Register::THREAD).unless_zero(otherwise);
+        match arch::THREAD.largest_record {
+            None => code.compare(other, Register::THREAD).unless_zero(otherwise),
+            Some(bytes) => {
+                code.compute(other, Register::THREAD, Op::Subtract, other + 1);
+                code.test(other, Op::IsBelow, bytes).if_zero(otherwise);
+            }
+        }
         code.peek(frame, thread + layout.thread_frame)
             .if_zero(otherwise);
         if let Some(current) = layout.cframe_frame {

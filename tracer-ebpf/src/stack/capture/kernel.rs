@@ -37,9 +37,9 @@ impl Capture {
         cx.store_word(self.head(head::SP), 0);
         let context = cx.context();
         cx.block(|cx, done| {
-            if unseen.is_some() {
+            if let Some(stacks) = arch::CACHED_KERNEL_STACKS.filter(|_| unseen.is_some()) {
                 let (find, address) = (
-                    self.find_kernel(cx, kind == Some(ProbeKind::Tracepoint)),
+                    self.find_kernel(cx, stacks.bytes, kind == Some(ProbeKind::Tracepoint)),
                     cx.untype(context),
                 );
                 let outcome = call(cx, find, address);
@@ -61,7 +61,12 @@ impl Capture {
 
     /// A pattern needs a fixed point on the task's stack, below the frames of interest. Most
     /// programs' contexts are that. A tracepoint's record starts with a pointer to registers.
-    fn find_kernel(self, cx: &mut Emitter<'_>, is_tracepoint: bool) -> FunctionRef {
+    fn find_kernel(
+        self,
+        cx: &mut Emitter<'_>,
+        stack_bytes: u32,
+        is_tracepoint: bool,
+    ) -> FunctionRef {
         self.routine(
             cx,
             if is_tracepoint {
@@ -72,15 +77,17 @@ impl Capture {
             |cx, anchor| {
                 let bottom = Pointer::current_task(cx).address_in(cx, "stack");
                 let is_off_stack =
-                    |cx: &mut Emitter<'_>| cx.sub(anchor, bottom).at_least(arch::KERNEL_STACK);
+                    |cx: &mut Emitter<'_>| cx.sub(anchor, bottom).at_least(stack_bytes);
                 if is_tracepoint {
                     let elsewhere = is_off_stack(cx);
                     cx.when(elsewhere, |cx| {
                         let registers = Pointer::untyped(anchor, "").word_at(cx, 0);
-                        let from_ip = cx.add(registers, 8 * arch::IP);
-                        self.read_window(cx, from_ip, 8 * (arch::SP + 1 - arch::IP));
-                        cx.copy(self.head(head::IP), self.window(), 8);
-                        let sp = cx.load_word(self.window().plus(8 * (arch::SP - arch::IP)));
+                        let first = arch::IP.min(arch::SP);
+                        let from = cx.add(registers, 8 * first);
+                        self.read_window(cx, from, 8 * (arch::SP.abs_diff(arch::IP) + 1));
+                        let place = |word| self.window().plus(8 * (word - first));
+                        cx.copy(self.head(head::IP), place(arch::IP), 8);
+                        let sp = cx.load_word(place(arch::SP));
                         cx.set(anchor, sp);
                     });
                 }
@@ -88,7 +95,7 @@ impl Capture {
                 cx.when(elsewhere, |cx| cx.ret(STOP));
                 cx.update(anchor, Alu::And, !7u64);
                 cx.store_word(self.head(head::SP), anchor);
-                cx.update(bottom, Alu::Add, arch::KERNEL_STACK);
+                cx.update(bottom, Alu::Add, stack_bytes);
                 self.put(cx, State::End, bottom);
                 cx.block(|cx, unknown| {
                     self.recognise(cx, unknown);
@@ -123,12 +130,15 @@ impl Capture {
             let frames = cx.shr(length, 3);
             self.finish_digest(cx, frames);
             let pieces = |cx: &mut Emitter<'_>| {
+                let Some(stacks) = arch::CACHED_KERNEL_STACKS else {
+                    return;
+                };
                 let anchor = cx.load_word(self.head(head::SP));
                 self.put(cx, State::Cursor, anchor);
                 self.put(cx, State::EndIsGuess, 1);
                 cx.when(anchor.differs(0), |cx| {
                     let step = self.routine(cx, "send_window", |cx, _| self.send_window(cx));
-                    self.iterate(cx, arch::KERNEL_STACK / WINDOW, step);
+                    self.iterate(cx, stacks.bytes / WINDOW, step);
                 });
             };
             self.send_if_new(cx, pieces, |cx| {

@@ -30,10 +30,14 @@ enum State {
     /// The next word of a pattern, or the next address to read.
     Cursor,
     FramePointer,
+    /// As the program set it, if a uretprobe has replaced it.
+    LinkRegister,
     /// The thread's `pt_regs`, in the kernel.
     Registers,
     /// The first of the thread's pending uretprobes.
     Returns,
+    /// Where those return to. It is set only where there is a link register.
+    Trampoline,
     /// The stretch of stack that is being read.
     Start,
     End,

@@ -6,6 +6,7 @@ use super::{Capture, FOUND, GO_ON, STOP, State, mix};
 use crate::asm::{Alu, Control, Helper, Label, Operand, Place, Var};
 use crate::codegen::Emitter;
 use crate::object::FunctionRef;
+use crate::stack::arch;
 use crate::stack::layout::{self, Cache, WINDOW, head, leaf, run};
 
 /// A pattern under more branches than this is never found, and its stack is copied each time.
@@ -177,18 +178,22 @@ impl Capture {
     /// A read that fails leaves zeros, which match no check.
     fn read_run(self, cx: &mut Emitter<'_>, stretch: Var) {
         let offset = cx.alu(Alu::SignedShr, stretch, 32);
-        cx.either(
-            offset.equals(run::FRAME_POINTER),
-            |cx| {
-                let register = self.get(cx, State::FramePointer);
-                cx.store_word(self.window(), register);
-            },
-            |cx| {
-                let address = cx.load_word(self.head(head::SP));
-                cx.update(address, Alu::Add, offset);
-                let length = cx.and(stretch, 2 * WINDOW - 1);
-                self.read_window(cx, address, length);
-            },
-        );
+        let link = arch::LINK_REGISTER.map(|_| (run::LINK_REGISTER, State::LinkRegister));
+        cx.block(|cx, done| {
+            for (mark, state) in [(run::FRAME_POINTER, State::FramePointer)]
+                .into_iter()
+                .chain(link)
+            {
+                cx.when(offset.equals(mark), |cx| {
+                    let register = self.get(cx, state);
+                    cx.store_word(self.window(), register);
+                    cx.jump(done);
+                });
+            }
+            let address = cx.load_word(self.head(head::SP));
+            cx.update(address, Alu::Add, offset);
+            let length = cx.and(stretch, 2 * WINDOW - 1);
+            self.read_window(cx, address, length);
+        });
     }
 }

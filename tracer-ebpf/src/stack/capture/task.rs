@@ -88,7 +88,6 @@ impl Pointer {
     /// The registers that a task had when it entered the kernel, which are at the top of its
     /// kernel stack.
     pub fn user_registers(self, cx: &mut Emitter<'_>) -> Self {
-        use crate::stack::arch::{KERNEL_STACK, REGISTER_WORDS};
         if Feature::TaskRegisters.is_present() {
             let address = cx.call(Helper::TaskRegisters, (self.address,));
             return Self {
@@ -98,6 +97,8 @@ impl Pointer {
             };
         }
         let stack = self.address_in(cx, "stack");
-        Self::untyped(cx.add(stack, KERNEL_STACK - 8 * REGISTER_WORDS), "pt_regs")
+        // It is unknown only without BTF, which has been refused by now.
+        let offset = crate::stack::arch::user_registers().unwrap_or(0);
+        Self::untyped(cx.add(stack, offset), "pt_regs")
     }
 }

@@ -62,6 +62,10 @@ impl Capture {
                     self.put(cx, State::Returns, returns);
                 });
             }
+            if let Some(word) = arch::LINK_REGISTER {
+                let link = registers.word_at(cx, 8 * word);
+                self.take_link_register(cx, link);
+            }
             let token = space::token(cx, self.plan, task);
             cx.store_word(self.head(head::OWNER), token);
             self.put(cx, State::Outdated, 0);
@@ -117,6 +121,11 @@ impl Capture {
             for word in [head::OWNER, head::IP, head::SHAPE, head::SP] {
                 let word = cx.load_word(self.head(word));
                 self.digest(cx, word);
+            }
+            if let Some(word) = arch::LINK_REGISTER {
+                let link = self.get(cx, State::LinkRegister);
+                cx.store_word(self.body(word), link);
+                self.digest(cx, link);
             }
             let perishable = self.perishable(cx);
             cx.when(perishable.differs(0), |cx| {

@@ -38,7 +38,14 @@ impl Need {
     fn is_promised(self) -> bool {
         match self {
             Self::Kprobes | Self::Fentry => in_guest(),
-            Self::KprobeMulti => in_guest() && kernel_version() >= (6, 12),
+            Self::KprobeMulti => {
+                let since = if cfg!(target_arch = "x86_64") {
+                    (6, 12)
+                } else {
+                    (6, 14)
+                };
+                in_guest() && kernel_version() >= since
+            }
             Self::Guest | Self::Linux(..) | Self::HardwareCounters => false,
         }
     }
