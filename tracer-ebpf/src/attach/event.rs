@@ -66,6 +66,16 @@ impl Event {
         });
         // For tools that list programs.
         cx.object.functions[entry.0 as usize].name = first.point(cx.program).name.clone();
+        if let Source::Ticker { period }
+        | Source::Clock {
+            period,
+            on_every_cpu: false,
+        } = self.source
+        {
+            // As bpftrace names it.
+            let name = format!("interval_us_{}_{}", period / 1000, first.probe.index() + 1);
+            cx.object.public_names.insert(entry, name);
+        }
         entry
     }
 }

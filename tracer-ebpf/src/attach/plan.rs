@@ -261,7 +261,19 @@ fn events(program: &Program, exclusive: bool) -> Vec<Event> {
         };
         Event { source, runs }
     };
-    gather(keyed).into_iter().map(event).collect()
+    // The ticker keeps programs in order, so each of its probes can have one that others can trace.
+    let apart = |event: Event| match event.source {
+        Source::Ticker { period } => Vec::from_iter(event.runs.iter().map(|&run| Event {
+            source: Source::Ticker { period },
+            runs: vec![run],
+        })),
+        _ => vec![event],
+    };
+    gather(keyed)
+        .into_iter()
+        .map(event)
+        .flat_map(apart)
+        .collect()
 }
 
 /// Whether a probe could fire inside the locks of maps and rings. It must then not interrupt

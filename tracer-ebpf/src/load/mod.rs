@@ -119,7 +119,8 @@ impl Loaded {
     ) -> Result<OwnedFd> {
         let linked = self.object.link(entry, |map| self.map(map).as_raw_fd());
         let mut described = None;
-        if linked.functions.len() > 1 || self.shown_log.is_some() {
+        let is_public = self.object.public_names.contains_key(&entry);
+        if linked.functions.len() > 1 || is_public || self.shown_log.is_some() {
             let mut btf = Btf::new();
             let info = btf.describe(&self.object, &linked.functions, self.shown_log.is_some());
             let btf = calls::load_btf(&btf.to_bytes());

@@ -132,6 +132,8 @@ pub struct Object {
     pub(crate) globals: Option<MapRef>,
     pub(crate) constants: Option<MapRef>,
     pub(crate) constant_bytes: Vec<u8>,
+    /// The programs that `fentry:bpf:NAME` can find. They are loaded with BTF, which has the name.
+    pub(crate) public_names: HashMap<FunctionRef, String>,
     constant_offsets: HashMap<Box<[u8]>, u32>,
     named_globals: HashMap<&'static str, Global>,
     function_names: HashMap<String, FunctionRef>,
@@ -208,6 +210,9 @@ impl Object {
 
     /// A name for the function that no other has.
     pub fn symbol(&self, function: FunctionRef) -> String {
+        if let Some(name) = self.public_names.get(&function) {
+            return name.clone();
+        }
         format!(
             "{}_{}",
             identifier(&self.function(function).name),

@@ -168,6 +168,7 @@ impl<'a> Stacks<'a> {
             false => "\n".into(),
         };
         let is_document = matches!(self.view, View::File(_)) && self.interval.is_none();
+        let lists_nothing = matches!(&self.view, View::Listing(listing) if listing.is_empty());
         let (view, divisor) = (&mut self.view, self.divisor);
         let write = |out: &mut dyn Write| -> io::Result<()> {
             out.write_all(heading.as_bytes())?;
@@ -178,6 +179,9 @@ impl<'a> Stacks<'a> {
             }
         };
         if !is_document {
+            if lists_nothing && self.interval.is_none() {
+                self.destination.report(&profile);
+            }
             return self.destination.append(write);
         }
         self.destination.write(write)?;

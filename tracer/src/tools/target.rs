@@ -1,11 +1,11 @@
 //! The ways of choosing what a tool traces. Each becomes a test in the script's own language.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use foldhash::HashSet;
+use sonde_procfs::threads;
 
 use super::flags::Flags;
 
@@ -135,16 +135,13 @@ impl Target {
     }
 }
 
-fn threads(pid: u32) -> impl Iterator<Item = PathBuf> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter();
-    entries.flatten().flatten().map(|entry| entry.path())
-}
-
 pub fn with_descendants(mut pids: Vec<u32>) -> Vec<u32> {
     let mut seen: HashSet<_> = pids.iter().copied().chain([std::process::id()]).collect();
     let mut next = 0;
     while let Some(&parent) = pids.get(next) {
-        for list in threads(parent).flat_map(|path| fs::read_to_string(path.join("children"))) {
+        let list_of =
+            |tid| std::fs::read_to_string(format!("/proc/{parent}/task/{tid}/children")).ok();
+        for list in threads(parent).into_iter().filter_map(list_of) {
             let children = list.split_whitespace().flat_map(str::parse::<u32>);
             pids.extend(children.filter(|&child| seen.insert(child)));
         }

@@ -136,31 +136,49 @@ fn allocations() {
     out.matches(r"^\s+\w*malloc\+0\b").matches("^usr$");
 }
 
+/// A new database, and the folder of the newest PostgreSQL.
+pub struct Cluster {
+    pub installed: String,
+    pub data: tempfile::TempDir,
+}
+
+impl Cluster {
+    pub fn new() -> Self {
+        let versions = fs::read_dir("/usr/lib/postgresql").unwrap();
+        let newest = versions.map(|version| version.unwrap().path()).max();
+        let cluster = Self {
+            installed: newest.unwrap().display().to_string(),
+            data: tempfile::tempdir().unwrap(),
+        };
+        program("chown")
+            .arg("postgres")
+            .arg(cluster.data.path().display())
+            .run();
+        cluster.program("initdb").arg("--no-sync").run();
+        cluster
+    }
+
+    pub fn program(&self, name: &str) -> Cmd {
+        let folder = self.data.path().display();
+        program(format!("{}/bin/{name}", self.installed))
+            .env("PGDATA", &folder)
+            .env("PGHOST", &folder)
+            .dir("/")
+            .under(["setpriv", "--reuid=postgres"])
+    }
+}
+
 #[test]
 fn postgresql_queries() {
-    let versions = fs::read_dir("/usr/lib/postgresql").unwrap();
-    let installed = versions
-        .map(|version| version.unwrap().path())
-        .max()
-        .unwrap();
-    let installed = installed.display().to_string();
-    let data = tempfile::tempdir().unwrap();
-    program("chown")
-        .arg("postgres")
-        .arg(data.path().display())
-        .run();
-    let postgresql = |tool: &str| {
-        let tool = program(format!("{installed}/bin/{tool}")).env("PGDATA", data.path().display());
-        tool.dir("/").under(["setpriv", "--reuid=postgres"])
-    };
-    postgresql("initdb").arg("--no-sync").run();
-    let mut backend = postgresql("postgres")
+    let cluster = Cluster::new();
+    let mut backend = cluster
+        .program("postgres")
         .args(["--single", "postgres"])
         .spawn();
     backend.wait_for("backend>");
 
     let arguments = one_liner("The queries of a PostgreSQL backend")
-        .replace("/usr/lib/postgresql/15", &installed)
+        .replace("/usr/lib/postgresql/15", &cluster.installed)
         .replace("PID", &backend.pid().to_string());
     let sonde = through_shell(&arguments).attach();
     backend.send_line("select 6 * 7;");

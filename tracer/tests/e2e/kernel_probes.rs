@@ -69,6 +69,16 @@ fn fentry_and_fexit_have_typed_arguments() {
 }
 
 #[test]
+fn fentry_finds_the_interval_programs_of_another_tracer() {
+    needs!(Guest, Fentry, Linux(6, 12));
+    let _other = script("i:ms:37 { @a = 1; } i:ms:37 { @a = 2; }").attach();
+    let text = "fentry:bpf:interval_us_37000_* { @[probe] = true; if (len(@) == 2) { exit(); } }";
+    (script(text).run())
+        .matches(r"fentry:bpf:\d+:interval_us_37000_1\]")
+        .matches(r"fentry:bpf:\d+:interval_us_37000_2\]");
+}
+
+#[test]
 fn modules_have_probes_and_types() {
     needs!(Guest, Linux(5, 11));
     // The guest's root is an overlay.

@@ -43,5 +43,6 @@ mod syscalls;
 mod system_tools;
 mod targets;
 mod tools;
+mod tutorial;
 mod unprivileged;
 mod user_probes;

@@ -45,6 +45,8 @@ fn follow_adds_the_workers_and_is_suggested_without_it() {
         "{family}"
     );
     strace.interrupt().stderr_has("\"/dev/zero\"");
+    let idle = sonde(["profile", "0.01", "-p"]).arg(server.pid()).run();
+    idle.stderr_has("there are no stacks to show");
     sonde(["opensnoop", "--follow"]).fails("--follow needs -p");
 }
 

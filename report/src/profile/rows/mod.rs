@@ -108,7 +108,8 @@ fn in_library(path: &str) -> &str {
     let within = LIBRARIES
         .iter()
         .filter_map(|folder| path.rsplit_once(folder));
-    let shortest = within.map(|(_, rest)| rest).min_by_key(|rest| rest.len());
+    let standard = (path.rsplit_once("/lib/python3.")).and_then(|(_, rest)| rest.split_once('/'));
+    let shortest = (within.chain(standard).map(|(_, rest)| rest)).min_by_key(|rest| rest.len());
     shortest.unwrap_or(path)
 }
 
@@ -256,6 +257,24 @@ impl StackRow {
         match self.field(name)? {
             Field::Number(number) => (*number).try_into().ok(),
             _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_installed_files_lose_their_folders() {
+        for (path, short) in [
+            (
+                "/venv/lib/python3.12/site-packages/flask/app.py",
+                "flask/app.py",
+            ),
+            ("/usr/lib/python3.11/json/decoder.py", "json/decoder.py"),
+            ("/app/node_modules/a/node_modules/b/index.js", "b/index.js"),
+            ("/srv/shop/lib/basket.py", "/srv/shop/lib/basket.py"),
+        ] {
+            assert_eq!(super::in_library(path), short);
         }
     }
 }

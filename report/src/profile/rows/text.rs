@@ -78,6 +78,10 @@ impl Listing {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.weights.is_empty()
+    }
+
     pub fn add(&mut self, row: &StackRow) {
         let text = match &self.notation {
             Notation::Template(lines) => lines.iter().map(|line| self.lines(line, row)).collect(),
