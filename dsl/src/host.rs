@@ -55,6 +55,11 @@ pub trait Host {
     /// wildcards included, with positional parameters filled in. Never empty.
     fn expand(&self, pattern: &str) -> Result<Vec<ProbePoint>, ProbeError>;
 
+    /// The same, where no points are an answer rather than a mistake. Hints can be slow to find.
+    fn expand_without_hints(&self, pattern: &str) -> Result<Vec<ProbePoint>, ProbeError> {
+        self.expand(pattern)
+    }
+
     /// Whether probes of this kind can be attached here at all.
     fn supports(&self, _kind: ProbeKind) -> bool {
         true

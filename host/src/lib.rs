@@ -16,7 +16,7 @@ pub mod syscalls;
 mod user;
 pub mod wildcard;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -57,7 +57,12 @@ pub struct Settings {
     pub replay: Option<PathBuf>,
     /// Probes that need the kernel match nothing.
     pub without_kernel: bool,
+    /// Saves reading all the kernel's symbols for the sake of one.
+    pub ask_kernel: Option<AskKernel>,
 }
+
+/// Gives a symbol's address, or `Some(None)` if there is none, or `None` if the kernel will not say.
+pub type AskKernel = fn(&str) -> Option<Option<u64>>;
 
 /// This machine, as a [`Host`]. It reads nothing until it is asked.
 #[derive(Default)]
@@ -71,6 +76,8 @@ pub struct Machine {
     events: RefCell<HashMap<u64, String>>,
     kallsyms: OnceCell<Kallsyms>,
     warnings: RefCell<Vec<String>>,
+    /// Nobody will see why the probe that is being expanded matches nothing.
+    is_quiet: Cell<bool>,
 }
 
 impl Machine {
@@ -86,6 +93,13 @@ impl Machine {
         if !warnings.contains(&warning) {
             warnings.push(warning);
         }
+    }
+
+    /// Whether a kernel function can be given up without the slow list of those that are traceable.
+    fn quietly_lacks(&self, function: &str) -> bool {
+        let ask = self.settings.ask_kernel.filter(|_| self.is_quiet.get());
+        self.settings.traceable_functions.is_none()
+            && ask.is_some_and(|ask| ask(function) == Some(None))
     }
 
     fn tracefs(&self) -> name::Result<&Tracefs> {
@@ -106,6 +120,13 @@ impl Machine {
 impl Host for Machine {
     fn expand(&self, pattern: &str) -> Result<Vec<ProbePoint>, ProbeError> {
         providers::expand(self, pattern)
+    }
+
+    fn expand_without_hints(&self, pattern: &str) -> Result<Vec<ProbePoint>, ProbeError> {
+        self.is_quiet.set(true);
+        let points = self.expand(pattern);
+        self.is_quiet.set(false);
+        points
     }
 
     fn signature(&self, point: &ProbePoint) -> Result<Arc<Signature>, String> {
@@ -182,6 +203,9 @@ impl Host for Machine {
     }
 
     fn kernel_symbol(&self, name: &str) -> Option<u64> {
+        if let Some(answer) = self.settings.ask_kernel.and_then(|ask| ask(name)) {
+            return answer;
+        }
         let symbols = self
             .kallsyms
             .get_or_init(|| Kallsyms::load().unwrap_or_default());

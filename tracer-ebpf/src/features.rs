@@ -27,6 +27,8 @@ pub enum Feature {
 
     /// [`crate::asm::Helper::TaskRegisters`].
     TaskRegisters,
+    /// [`crate::asm::Helper::LookUpSymbol`].
+    LookUpSymbol,
     /// [`crate::asm::Helper::Loop`].
     Loop,
     /// [`crate::asm::Helper::MapLookupPerCpu`].
@@ -60,6 +62,7 @@ impl Feature {
             Self::Atomics => crate::arch::ATOMICS_SINCE,
             Self::TaskStorage | Self::ForEachMapElement | Self::Format => (5, 13),
             Self::AttachCookie | Self::TaskRegisters => (5, 15),
+            Self::LookUpSymbol => (5, 16),
             Self::Loop => (5, 17),
             Self::LookupPerCpu => (5, 19),
             Self::GrowingMaps | Self::TaiTime => (6, 1),

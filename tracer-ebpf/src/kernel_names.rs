@@ -1,4 +1,4 @@
-//! Has the kernel name its own addresses, one at a time.
+//! Has the kernel name its own addresses, and find its own symbols, one at a time.
 //!
 //! That takes microseconds, where reading `/proc/kallsyms` takes tens of milliseconds.
 
@@ -14,6 +14,30 @@ use crate::object::{Global, ProgramKind};
 
 /// Room for the longest symbol, with its offset, size and module.
 const LONGEST: u32 = 1024;
+
+/// The address of a symbol, or `Some(None)` if there is none. `None` if the kernel will not say.
+pub fn kernel_address(name: &str) -> Option<Option<u64>> {
+    Feature::LookUpSymbol.is_present().then_some(())?;
+    let mut b = Builder::default();
+    b.object.license = "GPL".into();
+    let (address, text) = (b.object.global(8), b.object.constant(name.as_bytes()));
+    let entry = b.function("kernel_address", Linkage::Global, |b, []| {
+        let arguments = (text, name.len() + 1, 0, address.place());
+        let error = b.call(Helper::LookUpSymbol, arguments);
+        b.ret(error);
+    });
+    let loaded = Loaded::new(b.finish().ok()?, None).ok()?;
+    let kind = ProgramKind {
+        flags: sys::BPF_F_SLEEPABLE,
+        ..ProgramKind::new(sys::BPF_PROG_TYPE_SYSCALL)
+    };
+    let program = loaded.program(entry, kind).ok()?;
+    match (load::run_program(program.as_fd(), 0).ok()? as i32).wrapping_neg() {
+        0 => Some(Some(loaded.words(address)[0].load(Ordering::Relaxed))),
+        libc::ENOENT => Some(None),
+        _ => None,
+    }
+}
 
 pub struct KernelNames {
     loaded: Loaded,

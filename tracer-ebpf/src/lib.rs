@@ -27,4 +27,4 @@ mod syscalls;
 
 pub use engine::{Compiled, KernelEngine, Options};
 pub use features::Feature;
-pub use kernel_names::KernelNames;
+pub use kernel_names::{KernelNames, kernel_address};

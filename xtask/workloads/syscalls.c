@@ -1,5 +1,6 @@
 // Times syscalls on demand. For each line "NAME BATCHES" on standard input it makes that many
-// batches of back-to-back calls, and prints the median batch's nanoseconds per call.
+// batches of back-to-back calls, and prints the median batch's nanoseconds per call, and the
+// number of calls.
 //
 // The calls are made inline and from a few frames down, so that a walk of the frame pointers gives
 // the right stack. NAME is getppid, getuid, openat (of a missing file) or switch, which hands the
@@ -92,7 +93,8 @@ int main(void) {
             times[i] = now() - start;
         }
         qsort(times, batches, sizeof *times, ascending);
-        printf("%f\n", times[batches / 2] / (event ? event->per_batch : BATCH));
+        int per_batch = event ? event->per_batch : BATCH;
+        printf("%f %d\n", times[batches / 2] / per_batch, batches * per_batch);
         fflush(stdout);
     }
 }

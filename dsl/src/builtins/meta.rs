@@ -112,7 +112,7 @@ pub(super) const BUILTINS: &[Builtin] = &[
         "#,
         lower: |c, call| {
             let pattern = c.literal_text(&call[0], &call.role("name"))?;
-            let points = c.host.expand(&pattern).unwrap_or_default();
+            let points = c.host.expand_without_hints(&pattern).unwrap_or_default();
             let exists = points.iter().any(|point| c.host.supports(point.kind));
             Ok(Value::bool(c.host.take_warnings().is_empty() && exists))
         },

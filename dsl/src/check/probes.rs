@@ -190,7 +190,10 @@ impl Checker<'_> {
                 return Vec::new();
             }
         };
-        let expanded = self.host.expand(&text);
+        let expanded = match self.script.config.missing_probes {
+            Leniency::Ignore => self.host.expand_without_hints(&text),
+            _ => self.host.expand(&text),
+        };
         for warning in self.host.take_warnings() {
             self.report(Diagnostic::warning(pattern.span, warning));
         }

@@ -118,11 +118,12 @@ fn check_exists(request: &Request<'_>, module: Option<&str>, function: &str) -> 
     if trusts_btf && modules.any(|module| module.function(function).is_some()) {
         return Ok(());
     }
-    let is_traceable = match matching(machine, module, function) {
-        Ok(found) => !found.is_empty(),
-        Err(error) if !trusts_btf => return Err(error),
-        Err(_) => false,
-    };
+    let is_traceable = !machine.quietly_lacks(function)
+        && match matching(machine, module, function) {
+            Ok(found) => !found.is_empty(),
+            Err(error) if !trusts_btf => return Err(error),
+            Err(_) => false,
+        };
     if is_traceable {
         return Ok(());
     }
@@ -137,6 +138,9 @@ fn check_exists(request: &Request<'_>, module: Option<&str>, function: &str) -> 
 
 /// A function whose name is close, or the compiler's copy of this one: `name.isra.0`.
 pub fn suggest(machine: &Machine, function: &str) -> Option<String> {
+    if machine.is_quiet.get() {
+        return None;
+    }
     let Ok(traceable) = machine.traceable() else {
         let known = machine.types.all().flat_map(|module| module.functions());
         return nearest(function, known.map(|(name, _)| name));

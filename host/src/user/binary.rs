@@ -14,6 +14,7 @@ use sonde_stacks::file::Bytes;
 use sonde_stacks::go::GoTable;
 use sonde_stacks::unwind::FrameTables;
 
+use super::functions::{Function, Functions};
 use super::imports::{self, Import};
 use super::notes::{self, Note};
 use super::{Located, zip};
@@ -37,39 +38,14 @@ pub struct Binary {
     debug_directories: Vec<PathBuf>,
     debug_file: OnceCell<Option<Elf>>,
     debug_info: OnceCell<Option<DebugInfo>>,
-    own_functions: OnceCell<Vec<Function>>,
-    all_functions: OnceCell<Vec<Function>>,
+    own_functions: OnceCell<Functions>,
+    all_functions: OnceCell<Functions>,
     go: OnceCell<Option<GoTable>>,
     notes: OnceCell<Vec<Note>>,
     unwinds: OnceCell<bool>,
     holds_libc: OnceCell<bool>,
     frames: OnceCell<FrameTables>,
     imports: OnceCell<HashMap<u64, Import>>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Function {
-    pub name: String,
-    /// As linked.
-    pub address: u64,
-    pub size: u64,
-    /// The code only picks the function's implementation, when the program starts.
-    pub is_resolver: bool,
-}
-
-impl Function {
-    fn nameless(address: u64, size: u64) -> Self {
-        Self {
-            name: String::new(),
-            address,
-            size,
-            is_resolver: false,
-        }
-    }
-
-    pub fn holds(&self, address: u64) -> bool {
-        address.wrapping_sub(self.address) < self.size
-    }
 }
 
 impl Binary {
@@ -256,12 +232,8 @@ impl Binary {
             is_resolver: false,
         };
         let code = self.code(resolver);
-        in_order(
-            code.addresses_taken()
-                .filter(is_code)
-                .map(implementation)
-                .collect(),
-        )
+        let found = code.addresses_taken().filter(is_code).map(implementation);
+        Functions::new(found.collect()).to_vec()
     }
 
     /// Whether a C++ exception or a Rust panic may pass through its functions.
@@ -330,7 +302,7 @@ impl Binary {
     }
 
     /// The functions that the file itself names, by name.
-    pub fn own_functions(&self) -> &[Function] {
+    pub fn own_functions(&self) -> &Functions {
         self.own_functions.get_or_init(|| {
             let mut functions = functions(&self.elf);
             // Go's own table survives stripping.
@@ -345,12 +317,12 @@ impl Binary {
                         is_resolver: false,
                     }),
             );
-            in_order(functions)
+            Functions::new(functions)
         })
     }
 
     /// With those that were stripped into a debug file.
-    pub fn all_functions(&self) -> &[Function] {
+    pub fn all_functions(&self) -> &Functions {
         if self.elf.has_section(".symtab") {
             return self.own_functions();
         }
@@ -361,28 +333,20 @@ impl Binary {
                 .or_else(|| self.elf.mini_debug_info());
             let mut all = debug.as_ref().map(functions).unwrap_or_default();
             all.extend_from_slice(self.own_functions());
-            in_order(all)
+            Functions::new(all)
         })
     }
 
     /// Several source files may each have a function of one name.
     pub fn functions_named(&self, name: &str) -> &[Function] {
-        fn among<'a>(functions: &'a [Function], name: &str) -> &'a [Function] {
-            let from = &functions[functions.partition_point(|function| *function.name < *name)..];
-            &from[..from.partition_point(|function| function.name == name)]
-        }
-        match among(self.own_functions(), name) {
-            [] => among(self.all_functions(), name),
+        match self.own_functions().named(name) {
+            [] => self.all_functions().named(name),
             found => found,
         }
     }
 
     pub fn function_at(&self, address: u64) -> Option<&Function> {
-        let holds = |function: &&Function| function.holds(address);
-        self.own_functions()
-            .iter()
-            .find(holds)
-            .or_else(|| self.all_functions().iter().find(holds))
+        (self.own_functions().at(address)).or_else(|| self.all_functions().at(address))
     }
 
     /// A symbol of any type.
@@ -429,10 +393,10 @@ fn each_symbol(elf: &Elf, mut visit: impl FnMut(&str, &Symbol<'_, '_>)) {
         .chain(file.dynamic_symbols().filter(is_current))
     {
         if let Ok(name) = symbol.name() {
-            visit(
-                name.split_once("@@").map_or(name, |(name, _)| name),
-                &symbol,
-            );
+            // A search for two characters would cost more than all the rest.
+            let versioned = name.split_once('@');
+            let current = versioned.filter(|(_, version)| version.starts_with('@'));
+            visit(current.map_or(name, |(name, _)| name), &symbol);
         }
     }
 }
@@ -453,11 +417,5 @@ fn functions(elf: &Elf) -> Vec<Function> {
             });
         }
     });
-    functions
-}
-
-fn in_order(mut functions: Vec<Function>) -> Vec<Function> {
-    functions.sort_unstable();
-    functions.dedup_by(|a, b| a.name == b.name && a.address == b.address);
     functions
 }

@@ -2,6 +2,7 @@
 
 mod binary;
 mod flow;
+mod functions;
 mod imports;
 mod libraries;
 pub mod needed;
@@ -15,7 +16,8 @@ use std::rc::Rc;
 
 use sonde_dsl::probe::{ProbePoint, Target};
 
-pub use binary::{Binary, Function};
+pub use binary::Binary;
+pub use functions::Function;
 pub use paths::Located;
 
 use crate::name::{Result, missing};

@@ -42,5 +42,6 @@ pub enum Helper {
     PrintToFile = sys::BPF_FUNC_seq_printf,
     TracePrint = sys::BPF_FUNC_trace_printk,
     Format = sys::BPF_FUNC_snprintf,
+    LookUpSymbol = sys::BPF_FUNC_kallsyms_lookup_name,
     Loop = sys::BPF_FUNC_loop,
 }

@@ -146,11 +146,12 @@ pub fn load_program(image: &ProgramImage<'_>, log: &mut [u8]) -> io::Result<Owne
     })
 }
 
-/// Runs a raw tracepoint program once, in this thread, and returns its result.
-pub fn run_program(program: BorrowedFd<'_>, argument: u64) -> io::Result<u32> {
+/// Runs a raw tracepoint or syscall program once, in this thread, and returns its result.
+pub fn run_program(program: BorrowedFd<'_>, mut argument: u64) -> io::Result<u32> {
     let mut options = sys::bpf_test_run_opts {
         sz: size_of::<sys::bpf_test_run_opts>(),
-        ctx_in: (&raw const argument).cast(),
+        // The kernel writes a syscall program's context back.
+        ctx_in: (&raw mut argument).cast(),
         ctx_size_in: 8,
         ..Default::default()
     };

@@ -101,7 +101,6 @@ impl Slots {
     pub fn get(&self, cx: &mut Emitter<'_>, key: Leaf, cell: &Cell, value: &[Dest], found: Label) {
         cx.block(|cx, absent| {
             let home = self.home(cx, key);
-            cx.jump_if(home.misfit.differs(0), absent);
             let state = cx.load_word(home.slot);
             home.jump_unless_present(cx, state, absent);
             let at = self.cell(cx, &home, state);
@@ -170,7 +169,6 @@ impl Slots {
     pub fn delete(&self, cx: &mut Emitter<'_>, key: Leaf, found: Option<Var>) {
         cx.block(|cx, absent| {
             let home = self.home(cx, key);
-            cx.jump_if(home.misfit.differs(0), absent);
             let state = cx.load_word(home.slot);
             home.jump_unless_present(cx, state, absent);
             // If a probe is setting the key, that comes just after the deletion.
@@ -226,6 +224,7 @@ impl Slots {
 impl Home {
     fn jump_unless_present(&self, b: &mut Builder, state: Var, label: Label) {
         let flags = b.xor(state, self.mark);
+        let flags = b.or(flags, self.misfit);
         let flags = b.or(flags, WRITING | SECOND);
         b.jump_if(flags.differs(FLAGS), label);
     }

@@ -93,6 +93,7 @@ impl Settings {
             pid: self.pid,
             command: target.program(),
             allow_unsafe: self.compiler.allow_unsafe,
+            ask_kernel: Some(sonde_ebpf::kernel_address),
             ..self.host.clone()
         })
     }

@@ -175,7 +175,7 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
         }
         let row = Row::beside(script.title(), Unit::Nanoseconds, times);
         rows.push(row.target(NO_WORSE).note(note));
-        results.push((script.name, added));
+        results.push((script, added));
     }
     if results.len() == SCRIPTS.len() {
         let mean = |time: &dyn Fn(&Added) -> f64| {
@@ -190,10 +190,12 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
         );
     }
     let excess = |added: &Added| added.tracers[0].untraced - added.tracers[1].untraced;
-    if let Some((name, worst)) = results
+    if let Some((script, _)) = results
         .iter()
         .max_by(|a, b| excess(&a.1).total_cmp(&excess(&b.1)))
     {
+        // The worst of eight figures is the one with the most noise, so it is taken afresh.
+        let (name, worst) = (script.name, script.measure(bench)?);
         let times = worst.tracers.map(|times| times.untraced);
         let note = format!(
             "floor {:.0} ns; sonde's worst script, `{name}`",

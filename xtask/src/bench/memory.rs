@@ -44,6 +44,11 @@ impl Memory {
 
 /// The bytes of each BPF map and program that the process has open.
 pub fn bpf_objects(pid: u32) -> BTreeMap<String, f64> {
+    bpf_figures(pid, "memlock")
+}
+
+/// A field of each BPF map and program that has it, among those that the process has open.
+pub fn bpf_figures(pid: u32, name: &str) -> BTreeMap<String, f64> {
     let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo"))
         .into_iter()
         .flatten();
@@ -52,7 +57,7 @@ pub fn bpf_objects(pid: u32) -> BTreeMap<String, f64> {
             let info = fs::read_to_string(entry.ok()?.path()).ok()?;
             let is_id = |line: &&str| line.starts_with("map_id") || line.starts_with("prog_id");
             let id = info.lines().find(is_id)?.to_owned();
-            Some((id, field(&info, "memlock")?.parse().ok()?))
+            Some((id, field(&info, name)?.parse().ok()?))
         })
         .collect()
 }

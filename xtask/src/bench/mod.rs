@@ -5,6 +5,7 @@ mod dotnet_probes;
 mod dumps;
 mod events;
 mod folded;
+mod formats;
 mod languages;
 mod memory;
 mod namesakes;
@@ -12,6 +13,7 @@ mod nettrace;
 mod off_cpu;
 mod process;
 mod profile;
+mod program_time;
 mod programs;
 mod scale;
 mod serve;
@@ -125,6 +127,12 @@ const BENCHMARKS: &[Benchmark] = &[
         title: "Long profiles and large files",
         peer: "",
         run: scale::growth,
+    },
+    Benchmark {
+        name: "formats",
+        title: "CPU time of each kind of output, at two sizes",
+        peer: "peer",
+        run: formats::cost,
     },
     Benchmark {
         name: "nettrace",

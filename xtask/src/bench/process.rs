@@ -40,13 +40,18 @@ pub struct Process {
 
 impl Process {
     pub fn start(command: &mut Command, stdout: impl Into<Stdio>) -> Result<Self> {
+        sleep(PAUSE_BETWEEN_RUNS);
+        Self::start_at_once(command, stdout)
+    }
+
+    /// For a process whose elapsed time does not matter.
+    pub fn start_at_once(command: &mut Command, stdout: impl Into<Stdio>) -> Result<Self> {
         let name = format!("{command:?}");
         let stderr = NamedTempFile::new()?;
         command
             .stdin(Stdio::null())
             .stdout(stdout)
             .stderr(stderr.reopen()?);
-        sleep(PAUSE_BETWEEN_RUNS);
         let started = Instant::now();
         let child = command
             .spawn()

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use super::Bench;
 use super::namesakes::{NAMESAKES, Namesake};
 use super::process::Process;
+use super::program_time::Stopwatch;
 use super::table::{Row, Target, Unit, geometric_mean};
 use super::workload::{self, Caller};
 use crate::shell::Run;
@@ -19,6 +20,8 @@ const ROUNDS: usize = 3;
 const BATCHES: u64 = 15;
 /// In nanoseconds.
 const LEAST_NOISE: f64 = 5.0;
+/// Their own times vary by more than any tracer adds.
+const SLOW_EVENTS: [&str; 2] = ["disk", "exec"];
 const KPROBES: &str = "/sys/bus/event_source/devices/kprobe";
 
 /// The best figures of sonde and of its peer.
@@ -33,6 +36,8 @@ struct Added {
     bare: f64,
     /// The gap between the best and the second best measurement with nothing attached.
     noise: f64,
+    /// The times are those of the BPF programs alone.
+    in_programs: bool,
 }
 
 pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
@@ -70,10 +75,16 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
     }
     let pairs = starts.iter().map(|(_, seconds)| *seconds);
     rows.extend(mean("start", Unit::Seconds, pairs.collect()));
-    for (tool, Added { times, bare, noise }) in &events {
+    for (tool, added) in &events {
+        let Added {
+            times, bare, noise, ..
+        } = added;
         let title = format!("{}: `{}`", tool.name, tool.event.unwrap_or_default());
         let row = Row::beside(title, Unit::Nanoseconds, *times);
-        let note = format!("{bare:.0} ns untraced; noise {noise:.0} ns");
+        let note = match added.in_programs {
+            true => format!("{bare:.0} ns untraced; time in BPF programs"),
+            false => format!("{bare:.0} ns untraced; noise {noise:.0} ns"),
+        };
         rows.push(row.target(Target::NoWorse { noise: *noise }).note(note));
     }
     // A time that is lost in the noise must not count as a great gain.
@@ -114,6 +125,8 @@ fn measure(bench: &Bench, tool: &Namesake, cgroup: &Cgroup) -> Result<Costs> {
     };
 
     let output = bench.file("output");
+    let in_programs = SLOW_EVENTS.contains(&event);
+    let stopwatch = in_programs.then(Stopwatch::start).transpose()?;
     let (mut bare, mut traced) = (Vec::new(), [f64::INFINITY; 2]);
     for _ in 0..ROUNDS {
         await_detaching()?;
@@ -121,7 +134,15 @@ fn measure(bench: &Bench, tool: &Namesake, cgroup: &Cgroup) -> Result<Costs> {
         for which in [1, 0] {
             let running = Process::start(&mut tracers[which], File::create(&output)?)?;
             sleep(Duration::from_secs_f64(0.05 + 2.0 * start[which]));
-            traced[which] = traced[which].min(caller.time(event, BATCHES)?);
+            let time = match &stopwatch {
+                Some(stopwatch) => {
+                    let before = stopwatch.read(running.pid());
+                    let events = caller.count(event, BATCHES)?;
+                    (stopwatch.read(running.pid()) - before) / events
+                }
+                None => caller.time(event, BATCHES)?,
+            };
+            traced[which] = traced[which].min(time);
             running.stop()?;
             if which == 0 {
                 check(tool, &output, &running.stderr())?;
@@ -129,10 +150,16 @@ fn measure(bench: &Bench, tool: &Namesake, cgroup: &Cgroup) -> Result<Costs> {
         }
     }
     bare.sort_by(f64::total_cmp);
+    let [least, next] = if in_programs {
+        [0.0; 2]
+    } else {
+        [bare[0], bare[1]]
+    };
     let added = Added {
-        times: traced.map(|time| time - bare[0]),
+        times: traced.map(|time| time - least),
         bare: bare[0],
-        noise: (bare[1] - bare[0]).max(LEAST_NOISE),
+        noise: (next - least).max(LEAST_NOISE),
+        in_programs,
     };
     Ok(Costs {
         start,

@@ -54,13 +54,23 @@ impl Caller {
 
     /// Makes the calls, and returns the nanoseconds that each took.
     pub fn time(&mut self, call: &str, batches: u64) -> Result<f64> {
+        Ok(self.make(call, batches)?[0])
+    }
+
+    /// Makes the calls, and returns how many they were.
+    pub fn count(&mut self, call: &str, batches: u64) -> Result<f64> {
+        Ok(self.make(call, batches)?[1])
+    }
+
+    fn make(&mut self, call: &str, batches: u64) -> Result<[f64; 2]> {
         writeln!(
             self.child.stdin.as_ref().context("no pipe")?,
             "{call} {batches}"
         )?;
         let mut answer = String::new();
         self.answers.read_line(&mut answer)?;
-        answer.trim().parse().context("the workload died")
+        let (time, count) = answer.split_once(' ').context("the workload died")?;
+        Ok([time.parse()?, count.trim().parse()?])
     }
 }
 
