@@ -146,6 +146,14 @@ fn expand(request: &Request<'_>) -> Result<Vec<ProbePoint>> {
     let mut points = Vec::new();
     for (file, binary) in &binaries {
         for function in wanted.functions(binary, pattern) {
+            // The kernel would refuse all the others with it.
+            if !is_exact && offset == 0 && binary.code(function).refuses_probe() {
+                request.machine.warn(format!(
+                    "Skipping {}: the kernel cannot put a probe on its first instruction",
+                    function.name.escape_debug()
+                ));
+                continue;
+            }
             let suffix = if offset == 0 {
                 String::new()
             } else {

@@ -14,6 +14,12 @@ impl Code<'_> {
         self.holds(address) && address.is_multiple_of(a64::BYTES)
     }
 
+    /// Whether the kernel refuses a probe on the first instruction: an exclusive load or store.
+    pub fn refuses_probe(&self) -> bool {
+        let first = self.bytes.first_chunk().copied().map(u32::from_le_bytes);
+        first.is_some_and(|word| word & 0x3f80_0000 == 0x0800_0000)
+    }
+
     /// `None` if the code is not made of whole instructions.
     pub fn transfers(&self) -> Option<Vec<Transfer>> {
         /// A `switch` adds an offset to the address of a case, within this many bytes of its jump.

@@ -15,6 +15,11 @@ impl Code<'_> {
         valid.any(|found| found.ip() == address)
     }
 
+    /// Whether the kernel refuses a probe on the first instruction, for its `lock` or segment prefix.
+    pub fn refuses_probe(&self) -> bool {
+        matches!(self.bytes.first(), Some(0xf0 | 0x26 | 0x2e | 0x36 | 0x3e))
+    }
+
     /// `None` if some bytes are not instructions, so that those after them cannot be trusted.
     pub fn transfers(&self) -> Option<Vec<Transfer>> {
         let (mut transfers, mut recent) = (Vec::new(), [Instruction::default(); 8]);
