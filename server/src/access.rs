@@ -32,16 +32,20 @@ pub struct Access {
     /// The certificate's private key, in PEM
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
+    /// In place of the file and the variable.
+    #[arg(skip)]
+    pub token: Option<String>,
 }
 
 pub(crate) struct Guard {
-    token: Option<String>,
+    pub token: Option<String>,
     is_loopback: bool,
 }
 
 impl Access {
     pub(crate) fn guard(&self, address: SocketAddr) -> Result<Arc<Guard>> {
         let token = match &self.token_file {
+            _ if self.token.is_some() => self.token.clone(),
             Some(path) => Some(
                 std::fs::read_to_string(path)
                     .with_context(|| format!("cannot read the token in {}", path.display()))?,

@@ -64,6 +64,10 @@ impl Server {
         })
     }
 
+    pub fn has_token(&self) -> bool {
+        self.guard.token.is_some()
+    }
+
     pub fn url(&self) -> Result<String> {
         let scheme = if self.tls.is_some() { "https" } else { "http" };
         Ok(format!("{scheme}://{}", self.listener.local_addr()?))
@@ -78,6 +82,8 @@ impl Server {
         let routes = routes.layer(DefaultBodyLimit::max(LARGEST_BODY)).layer(
             axum::middleware::from_fn_with_state(self.guard, access::check),
         );
+        // After the layers, since an orchestrator's probe has no token.
+        let routes = routes.route("/healthz", axum::routing::get(async || "ok\n"));
         let listener = {
             let _inside = self.runtime.enter();
             tokio::net::TcpListener::from_std(self.listener)?

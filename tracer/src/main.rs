@@ -21,6 +21,7 @@ mod report;
 mod run;
 mod script;
 mod serve;
+mod threads;
 mod tools;
 mod verbs;
 

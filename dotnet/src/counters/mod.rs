@@ -29,15 +29,16 @@ pub struct Settings {
     pub most_histograms: u32,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Measure {
     /// A level, a mean or a percentile.
+    #[default]
     Value,
     /// The increase over this many seconds.
     Rate(f64),
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Reading {
     /// The EventSource or the Meter.
     pub provider: String,

@@ -1,7 +1,7 @@
 //! `sonde dotnet TOOL`: Microsoft's diagnostic tools, with their verbs and flags.
 
 mod background;
-mod counters;
+pub mod counters;
 mod dump;
 mod duration;
 mod gcdump;
@@ -9,8 +9,10 @@ mod growing;
 mod keeper;
 pub mod last_words;
 mod launch;
+mod monitor;
 mod ps;
 mod response_files;
+pub mod roster;
 mod stack;
 mod stream;
 mod symbol;
@@ -85,6 +87,12 @@ const TOOLS: &[Tool] = &[
         summary: "Fetch a dump's DAC, modules and symbols",
         main: symbol::main,
         syntax: symbol::syntax,
+    },
+    Tool {
+        name: "monitor",
+        summary: "Serve dumps, traces, logs and counters over HTTP",
+        main: monitor::main,
+        syntax: monitor::syntax,
     },
     dump::HOST_TOOL,
 ];

@@ -65,6 +65,10 @@ impl Process {
         Runtime::all().chunks(ASKED_AT_ONCE).flat_map(ask).collect()
     }
 
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name == name || self.info.assembly == name
+    }
+
     /// The entry assembly, which says more than `dotnet` does.
     pub fn title(&self) -> &str {
         match &*self.info.assembly {

@@ -44,7 +44,7 @@ impl Target {
 
 fn named(name: &str) -> Result<Runtime> {
     let mut found = Process::all();
-    found.retain(|process| process.name == name || process.info.assembly == name);
+    found.retain(|process| process.is_named(name));
     if found.len() > 1 {
         let pids: Vec<_> = found.iter().map(|it| it.runtime.id().to_string()).collect();
         let pids = pids.join(", ");

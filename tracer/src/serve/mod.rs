@@ -3,6 +3,7 @@
 //! Each runs in the ordinary loop on a thread of its own, as a job. This thread starts the jobs and
 //! replaces them on SIGHUP, and the server's asks them for their maps when a client does.
 
+mod dotnet;
 mod exporter;
 mod job;
 mod own_metrics;
@@ -12,7 +13,7 @@ mod usage;
 
 use std::ffi::OsString;
 use std::sync::mpsc;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -23,8 +24,10 @@ use tokio::signal::unix::{SignalKind, signal};
 pub use self::exporter::{Exporter, ToolMaps};
 use self::job::{Job, Work};
 use self::profiles::{Profiles, Push};
+use crate::dotnet::counters::Board;
 use crate::log::Log;
 use crate::run::{Signals, notify};
+use crate::threads::lock;
 use crate::tools::explain_usage;
 
 /// How soon the end of the jobs is noticed.
@@ -36,7 +39,7 @@ const PAUSE: Duration = Duration::from_millis(500);
 #[derive(Parser)]
 #[command(bin_name = "sonde serve", after_help = EXAMPLES)]
 struct Arguments {
-    /// A script's file or a tool. Quote each with its parameters or flags.
+    /// A script's file, a tool, or 'dotnet counters'. Quote each with its parameters or flags.
     #[arg(value_name = "SCRIPT|TOOL", required_unless_present = "programs")]
     operands: Vec<String>,
     /// Serve this script too
@@ -65,20 +68,18 @@ const EXAMPLES: &str = "\
 Examples:
     sonde serve biolatency runqlat 'syscount -L' 'profile -F 19'
     sonde serve -e 't:syscalls:sys_enter_read { @reads[comm] = count(); }'
+    sonde serve runqlat 'dotnet counters -n Shop'
     sonde serve --listen 0.0.0.0:9435 --token-file /etc/sonde/token /etc/sonde/*.bt";
 
 /// What the jobs and the routes share.
 pub struct Agent {
     jobs: Mutex<Vec<Arc<Job>>>,
     profiles: Profiles,
+    dotnet: Option<Arc<Board>>,
     most_series: usize,
     allow_unsafe: bool,
     /// How many reloads of a script have worked, and how many have not.
     reloads: Mutex<[u64; 2]>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub fn syntax() -> clap::Command {
@@ -94,17 +95,22 @@ pub fn main(words: &[OsString]) -> Result<u8> {
         .programs
         .iter()
         .zip(1..)
-        .map(|(text, number)| Ok(Work::program(text, number)));
-    let works = arguments
-        .operands
-        .iter()
-        .map(|it| Work::parse(it))
-        .chain(programs);
-    let works = works.collect::<Result<Vec<_>>>()?;
+        .map(|(text, number)| Work::program(text, number));
+    let (mut works, mut counters) = (Vec::new(), None);
+    for operand in &arguments.operands {
+        match dotnet::Counters::of(operand) {
+            None => works.push(Work::parse(operand)?),
+            Some(Ok(_)) if counters.is_some() => bail!("dotnet counters is given twice"),
+            Some(Ok(flags)) => counters = Some(flags),
+            Some(Err(error)) => return explain_usage(&error),
+        }
+    }
+    works.extend(programs);
     let server = Server::bind(&arguments.listen, &arguments.access)?;
     let agent = Arc::new(Agent {
         jobs: Mutex::default(),
         profiles: Profiles::new(push(&arguments)?),
+        dotnet: counters.map(dotnet::Counters::start).transpose()?,
         most_series: arguments.max_series,
         allow_unsafe: arguments.allow_unsafe,
         reloads: Mutex::default(),
@@ -122,7 +128,7 @@ pub fn main(words: &[OsString]) -> Result<u8> {
         server.start(routes::routes(Arc::clone(&agent)))?;
         Log::default().write(&format!("Serving {url}\n"));
         notify::send(notify::READY, Log::default());
-        while !signals.stop_is_requested() && agent.jobs().iter().any(|job| job.is_running()) {
+        while !signals.stop_is_requested() && agent.has_work() {
             if hangups.recv_timeout(PAUSE).is_ok() {
                 agent.reload();
             }
@@ -170,6 +176,10 @@ fn hangups(server: &Server) -> Result<mpsc::Receiver<()>> {
 impl Agent {
     fn jobs(&self) -> Vec<Arc<Job>> {
         lock(&self.jobs).clone()
+    }
+
+    fn has_work(&self) -> bool {
+        self.dotnet.is_some() || self.jobs().iter().any(|job| job.is_running())
     }
 
     /// Returns once its probes are attached. Its names may be those of the job that it `replaces`.

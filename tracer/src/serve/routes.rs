@@ -66,6 +66,7 @@ impl Agent {
             families.push(own_metrics::is_up(&job.work.name(), answer.is_some()));
             families.extend(answer.unwrap_or_else(|| job.last_metrics()));
         }
+        families.extend(self.dotnet.iter().flat_map(|board| board.families()));
         families.extend(own_metrics::of_agent(self));
         families
     }

@@ -29,6 +29,7 @@ mod large_scripts;
 mod listing;
 mod lock_tools;
 mod maps;
+mod monitor;
 mod network_tools;
 mod primitives;
 mod printing;

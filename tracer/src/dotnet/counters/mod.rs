@@ -1,6 +1,8 @@
 //! `sonde dotnet counters`.
 
+mod board;
 mod export;
+mod names;
 mod screen;
 mod watcher;
 
@@ -11,8 +13,10 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use sonde_dotnet::counters::{Selection, Settings};
 
+pub use self::board::{Board, USUAL};
 pub use self::export::timestamp;
 use self::export::{Export, ExportFormat};
+pub use self::names::Naming;
 use self::screen::Screen;
 pub use self::watcher::{View, Watcher};
 use super::launch::{Subject, Watch};
@@ -60,6 +64,14 @@ struct Flags {
     /// The seconds between values
     #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = interval)]
     refresh_interval: f64,
+    #[command(flatten)]
+    limits: Limits,
+    #[command(flatten)]
+    watch: Watch,
+}
+
+#[derive(clap::Args)]
+pub struct Limits {
     /// The most series that the process keeps for its meters
     #[arg(long = "maxTimeSeries", alias = "max-time-series", value_name = "N")]
     #[arg(default_value = "10000", value_parser = clap::value_parser!(u32).range(1..1 << 31))]
@@ -68,8 +80,16 @@ struct Flags {
     #[arg(long = "maxHistograms", alias = "max-histograms", value_name = "N")]
     #[arg(default_value = "500", value_parser = clap::value_parser!(u32).range(1..1 << 31))]
     most_histograms: u32,
-    #[command(flatten)]
-    watch: Watch,
+}
+
+impl Limits {
+    pub fn every(&self, interval_seconds: f64) -> Settings {
+        Settings {
+            interval_seconds,
+            most_series: self.most_series,
+            most_histograms: self.most_histograms,
+        }
+    }
 }
 
 pub fn interval(text: &str) -> Result<f64, &'static str> {
@@ -105,11 +125,7 @@ pub fn main(words: &[OsString]) -> Result<u8> {
 fn watch(flags: &Flags, subject: Subject, view: &mut dyn View) -> Result<u8> {
     let mut watcher = Watcher::new(view);
     let start = |config: &_, left| Stream::start(&subject, config, left);
-    let settings = Settings {
-        interval_seconds: flags.refresh_interval,
-        most_series: flags.most_series,
-        most_histograms: flags.most_histograms,
-    };
+    let settings = flags.limits.every(flags.refresh_interval);
     match watcher.watch(&flags.counters, settings, flags.watch.duration, &start) {
         Ok(was_stopped) => {
             if !watcher.has_values {

@@ -1,6 +1,7 @@
 //! `sonde serve`, with real clients.
 
 mod access;
+mod dotnet;
 mod metrics;
 mod profiles;
 
