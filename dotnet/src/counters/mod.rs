@@ -8,13 +8,14 @@ mod selection;
 use foldhash::HashSet;
 
 pub use self::selection::Selection;
-use crate::ipc::{Provider, SessionConfig};
+use crate::ipc::{Provider, Runtime, Session, SessionConfig};
 use crate::nettrace::{Event, Value};
 
 const METRICS_PROVIDER: &str = "System.Diagnostics.Metrics";
 const TIME_SERIES_KEYWORD: u64 = 0x2;
 /// From .NET 8, tools that use this name and the same settings can watch a process at once.
 const SHARED: &str = "SHARED";
+const FIRST_TO_SHARE: u32 = 8;
 const MOST_INSTRUMENTS: usize = 1 << 16;
 /// The runtime declares these as sums, but their rates would hide a pool that stays starved.
 const LEVELS: [&str; 2] = [
@@ -99,29 +100,45 @@ impl Counters {
     }
 
     pub fn session(&self) -> SessionConfig {
+        // Counters are sent whatever the level, so ask for as few other events as possible.
+        let interval = format!("EventCounterIntervalSec={}", self.settings.interval_seconds);
+        let source = |name| Provider::new(name, 0, 1).with_arguments(&interval);
+        let sources = self.selection.sources().map(source);
+        config(sources.chain(self.meters_for(&self.client)).collect())
+    }
+
+    /// A session of the meters alone, to be ended once [`Self::session`] has started.
+    ///
+    /// A runtime that has never used its pool of arrays deadlocks if it first polls EventCounters
+    /// while it is turning on meters: each thread then holds one of the two locks that setting up
+    /// the pool needs. Turning on the meters first sets it up.
+    pub fn prime(&self, runtime: &Runtime) -> Option<Session> {
+        let meters = self.meters_for(&format!("{}-primer", self.client))?;
+        let major: u32 = runtime
+            .info()
+            .ok()?
+            .version
+            .split('.')
+            .next()?
+            .parse()
+            .ok()?;
+        (major >= FIRST_TO_SHARE).then(|| runtime.start(&config(vec![meters])).ok())?
+    }
+
+    fn meters_for(&self, client: &str) -> Option<Provider> {
         let Settings {
             interval_seconds,
             most_series,
             most_histograms,
         } = self.settings;
-        // Counters are sent whatever the level, so ask for as few other events as possible.
-        let interval = format!("EventCounterIntervalSec={interval_seconds}");
-        let source = |name| Provider::new(name, 0, 1).with_arguments(&interval);
-        let mut providers: Vec<_> = self.selection.sources().map(source).collect();
-        let (meters, client) = (self.selection.meters(), &self.client);
-        if !meters.is_empty() {
-            let metrics = Provider::new(METRICS_PROVIDER, TIME_SERIES_KEYWORD, 4);
-            providers.push(metrics.with_arguments(format!(
+        let meters = Some(self.selection.meters()).filter(|it| !it.is_empty())?;
+        Some(
+            Provider::new(METRICS_PROVIDER, TIME_SERIES_KEYWORD, 4).with_arguments(format!(
                 "SessionId={SHARED};ClientId={client};Metrics=\"{meters}\";\
-                 RefreshInterval={interval_seconds};MaxTimeSeries={most_series};\
-                 MaxHistograms={most_histograms}"
-            )));
-        }
-        SessionConfig {
-            buffer_mb: 64,
-            stacks: false,
-            ..SessionConfig::new(providers)
-        }
+             RefreshInterval={interval_seconds};MaxTimeSeries={most_series};\
+             MaxHistograms={most_histograms}"
+            )),
+        )
     }
 
     /// Takes any event of the session.
@@ -289,6 +306,14 @@ impl Counters {
         };
         updates.push(Update::Reading(reading));
         Some(())
+    }
+}
+
+fn config(providers: Vec<Provider>) -> SessionConfig {
+    SessionConfig {
+        buffer_mb: 64,
+        stacks: false,
+        ..SessionConfig::new(providers)
     }
 }
 

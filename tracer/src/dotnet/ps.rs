@@ -33,12 +33,9 @@ pub struct Process {
 impl Process {
     pub fn of(runtime: &Runtime) -> Self {
         let info = runtime.clone().with_timeout(TIME_TO_ANSWER).info();
-        let info = info.unwrap_or_else(|_| {
-            let words = fs::read(format!("/proc/{}/cmdline", runtime.pid())).unwrap_or_default();
-            ProcessInfo {
-                command_line: String::from_utf8_lossy(&words).replace('\0', " "),
-                ..ProcessInfo::default()
-            }
+        let info = info.unwrap_or_else(|_| ProcessInfo {
+            command_line: command_line(runtime.pid()).unwrap_or_default(),
+            ..ProcessInfo::default()
         });
         let program = fs::read_link(format!("/proc/{}/exe", runtime.pid()));
         let program = program.unwrap_or(info.command_line.split(' ').take(1).collect());
@@ -80,6 +77,17 @@ impl Process {
 
 pub fn syntax() -> clap::Command {
     Arguments::command()
+}
+
+/// As /proc has it.
+pub fn command_line(pid: u32) -> Option<String> {
+    let words = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+    Some(
+        String::from_utf8_lossy(&words)
+            .replace('\0', " ")
+            .trim_end()
+            .into(),
+    )
 }
 
 pub fn main(words: &[OsString]) -> Result<u8> {

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use sonde_dotnet::ipc::{Port, Presence, Runtime};
 use sonde_dotnet::nettrace::Value;
 
-use super::ps::Process;
+use super::ps::{self, Process};
 use crate::log::Log;
 use crate::threads::{lock, spawn};
 
@@ -20,13 +20,14 @@ const LOOK_EVERY: Duration = Duration::from_secs(2);
 const OLD: u32 = 15;
 /// For this long a runtime that we keep no request at may stay away from our port.
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
-/// A runtime learns the name of its program some time after it begins to answer.
-const TIME_TO_START: Duration = Duration::from_secs(3);
+/// A runtime that still has not named its program after this long never will.
+const TIME_TO_START: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Member {
     pub runtime: Runtime,
     process: Mutex<Option<Arc<Process>>>,
+    found_at: Instant,
     seen_at: Mutex<Instant>,
     is_gone: AtomicBool,
     errands: AtomicUsize,
@@ -38,23 +39,31 @@ impl Member {
         if let Some(known) = &*lock(&self.process) {
             return Arc::clone(known);
         }
-        let process = Arc::new(Process::of(&self.runtime));
-        if process.is_known() {
+        let mut process = Process::of(&self.runtime);
+        // A runtime that is starting gives only its own path, and adds the program's later.
+        let is_whole = !process.info.assembly.is_empty() && process.info.command_line.contains(' ');
+        if !is_whole && let Some(words) = ps::command_line(self.runtime.pid()) {
+            process.info.command_line = words;
+        }
+        let process = Arc::new(process);
+        if is_whole || process.has_answered() && self.found_at.elapsed() > TIME_TO_START {
             *lock(&self.process) = Some(Arc::clone(&process));
         }
         process
     }
 
-    /// Waits until the runtime answers, and a little longer for its program's name.
+    /// Waits until the runtime has told us everything, or has gone.
     pub fn once_started(&self) -> Option<Arc<Process>> {
-        let start = Instant::now();
         loop {
             let process = self.process();
-            let is_late = start.elapsed() > TIME_TO_START;
-            if process.is_known() || is_late && process.has_answered() {
+            if lock(&self.process).is_some() {
                 return Some(process);
             }
-            if !self.stays_for(if is_late { LOOK_EVERY } else { PAUSE }) {
+            if !self.stays_for(if process.has_answered() {
+                PAUSE
+            } else {
+                LOOK_EVERY
+            }) {
                 return None;
             }
         }
@@ -104,11 +113,6 @@ impl Member {
 impl Process {
     fn has_answered(&self) -> bool {
         self.info.cookie != [0; 16]
-    }
-
-    /// Before .NET 6 a runtime gives neither its version nor its program.
-    fn is_known(&self) -> bool {
-        self.has_answered() && (!self.info.assembly.is_empty() || self.info.version.is_empty())
     }
 
     /// What tells this runtime from any other, as a GUID.
@@ -202,6 +206,7 @@ impl Roster {
         let member = Arc::new(Member {
             runtime,
             process: Mutex::default(),
+            found_at: Instant::now(),
             seen_at: Mutex::new(Instant::now()),
             is_gone: AtomicBool::new(false),
             errands: AtomicUsize::new(0),

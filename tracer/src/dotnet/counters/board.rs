@@ -94,7 +94,7 @@ impl Board {
             Stream::unattended(&member.runtime, config, None, move || watched.is_gone())
         };
         let (mut view, mut has_complained) = (&*sheet, false);
-        let mut watcher = Watcher::new(&mut view);
+        let mut watcher = Watcher::new(&member.runtime, &mut view);
         loop {
             let outcome = watcher.watch(&self.selection, self.settings, None, &start);
             lock(&sheet.contents).heard_at = None;

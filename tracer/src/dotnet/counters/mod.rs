@@ -123,7 +123,7 @@ pub fn main(words: &[OsString]) -> Result<u8> {
 }
 
 fn watch(flags: &Flags, subject: Subject, view: &mut dyn View) -> Result<u8> {
-    let mut watcher = Watcher::new(view);
+    let mut watcher = Watcher::new(&subject.runtime, view);
     let start = |config: &_, left| Stream::start(&subject, config, left);
     let settings = flags.limits.every(flags.refresh_interval);
     match watcher.watch(&flags.counters, settings, flags.watch.duration, &start) {

@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use foldhash::HashSet;
 use sonde_dotnet::counters::{Counters, Reading, Selection, Settings, Update};
-use sonde_dotnet::ipc::SessionConfig;
+use sonde_dotnet::ipc::{Runtime, SessionConfig};
 use sonde_dotnet::nettrace::Reader;
 use sonde_report::profile::printable;
 
 use crate::dotnet::stream::Stream;
 use crate::log::Log;
 use crate::report;
+use crate::threads::spawn;
 
 const MOST_PROBLEMS: usize = 20;
 
@@ -29,14 +30,16 @@ pub trait View {
 }
 
 pub struct Watcher<'a> {
+    runtime: &'a Runtime,
     view: &'a mut dyn View,
     problems: HashSet<String>,
     pub has_values: bool,
 }
 
 impl<'a> Watcher<'a> {
-    pub fn new(view: &'a mut dyn View) -> Self {
+    pub fn new(runtime: &'a Runtime, view: &'a mut dyn View) -> Self {
         Self {
+            runtime,
             view,
             problems: HashSet::default(),
             has_values: false,
@@ -56,7 +59,12 @@ impl<'a> Watcher<'a> {
             let client = format!("sonde-{}-{}", std::process::id(), report::now());
             let mut counters = Counters::new(selection.clone(), settings, client);
             let left = duration.map(|it| it.saturating_sub(start.elapsed()));
+            let primer = counters.prime(self.runtime);
             let mut reader = Reader::new(start_session(&counters.session(), left)?);
+            if let Some(primer) = primer {
+                let drain = |mut rest| _ = io::copy(&mut rest, &mut io::sink());
+                let _ = spawn("sonde-primer", move || _ = primer.finish().map(drain));
+            }
             match self.follow(&mut reader, &mut counters, may_yield)? {
                 Some(theirs) => (settings, may_yield) = (theirs, false),
                 None => break reader,

@@ -130,14 +130,12 @@ fn a_client_that_reads_nothing_holds_up_nothing() {
     sidecar.refuses("/logs", &[], 429, "at a time");
     drop(client);
 
-    let mut logs = eventually("the client's place to be free", || {
-        let mut logs = sidecar
-            .request("/logs?level=Debug&durationSeconds=-1&tags=text")
-            .arg("--include")
-            .spawn();
-        logs.wait_for("\r\n\r\n");
-        logs.stdout().contains("200 OK").then_some(logs)
-    });
+    let is_free = || sidecar.ask("/logs?durationSeconds=0", &[]).status == 200;
+    eventually("the client's place to be free", || is_free().then_some(()));
+    let mut logs = sidecar
+        .request("/logs?level=Debug&durationSeconds=-1&tags=text")
+        .spawn();
+    sidecar.operation("text", "Running");
     obey(&mut target, "log");
     logs.wait_for("Exception: dry\n");
     let text = logs.stdout();

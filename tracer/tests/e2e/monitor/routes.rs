@@ -51,7 +51,7 @@ fn has_the_routes(version: u32, pod: &Pod, sidecar: &Sidecar, target: &mut Proce
         );
     };
     save("/gcdump", "heap.gcdump");
-    read("gcdump report heap.gcdump").matches(r"1,234 .* Barrel\n");
+    read("gcdump report heap.gcdump").matches(r" 1,234 +[\d,]+  Barrel ");
     save("/dump?type=mini", "core");
     read("dump analyze core -c clrstack -c exit").has("Watched.Main");
 

@@ -18,7 +18,7 @@ fn a_rule_sees_the_first_event_of_a_program_that_was_waiting() {
     target.finish();
     let operation = sidecar.json(&sidecar.operation("Start", "Succeeded"));
     let count = script("dotnet:Test-Orders:Placed { @placed = count(); }");
-    let count = count.args(["--from", operation["resourceLocation"].as_str().unwrap()]);
+    let count = count.args(["--replay", operation["resourceLocation"].as_str().unwrap()]);
     assert_eq!(count.run().value("@placed"), 3);
 }
 

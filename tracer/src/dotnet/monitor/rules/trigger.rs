@@ -154,7 +154,12 @@ impl Trigger {
                     spells: HashMap::default(),
                     has_fired: &has_fired,
                 };
-                Watcher::new(&mut view).watch(&threshold.selection, settings, limit, &start)?;
+                Watcher::new(&member.runtime, &mut view).watch(
+                    &threshold.selection,
+                    settings,
+                    limit,
+                    &start,
+                )?;
             }
         }
         Ok(has_fired.load(Relaxed))
