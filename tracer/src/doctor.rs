@@ -125,6 +125,13 @@ fn perf_events() -> Check {
 }
 
 fn ptrace() -> Check {
+    if let Some(harm) = access::HARM_OF_A_STOP {
+        return Check::new(
+            "ptrace",
+            Err::<&str, _>(harm.into()),
+            "run as root, which needs no ptrace.",
+        );
+    }
     if access::ptrace().is_ok() && access::is_limited_to_descendants() {
         let scope = "only on commands that sonde starts: kernel.yama.ptrace_scope is 1";
         return Check {

@@ -8,6 +8,7 @@ use perf_event::events::Software;
 use rustix::thread::{CapabilitySet, capabilities};
 use sonde_stacks::unwind::ProcessMemory;
 
+pub use crate::arch::HARM_OF_A_STOP;
 use crate::procfs;
 
 fn setting(name: &str) -> Option<i32> {
@@ -42,7 +43,7 @@ pub fn perf_events() -> Result<bool, String> {
 
 /// Whether ptrace can be called at all. The error says why not.
 pub fn ptrace() -> Result<(), String> {
-    if let Some(harm) = crate::arch::HARM_OF_A_STOP {
+    if let Some(harm) = HARM_OF_A_STOP {
         return Err(harm.into());
     }
     match setting("kernel.yama.ptrace_scope") {

@@ -67,7 +67,7 @@ pub const RUNTIMES: &[Runtime] = &[
     conda("ruby-4.0-yjit", "ruby=4.0", "bin/ruby").flags(YJIT).usual(),
     conda("php-8.0", "php=8.0", "bin/php").usual(),
     conda("php-8.1", "php=8.1", "bin/php"),
-    debian("php-8.2-debian", "bin/php"),
+    debian("php-8.2-debian", "bin/php8.2"),
     conda("php-8.5", "php=8.5", "bin/php").usual(),
     conda("java-11", "openjdk=11", "bin/java").usual(),
     conda("java-17", "openjdk=17", "bin/java"),
@@ -109,6 +109,8 @@ impl Runtime {
         let choice = std::env::var(CHOICE).ok();
         let is_chosen = |runtime: &Self| match &choice {
             Some(names) => names.split(',').any(|part| runtime.name.contains(part)),
+            // An arm64 guest has only Debian's.
+            None if cfg!(target_arch = "aarch64") => runtime.conda.is_none(),
             None => runtime.is_usual,
         };
         let all = RUNTIMES.iter().copied();

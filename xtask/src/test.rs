@@ -22,8 +22,9 @@ const JOURNAL_VARIABLE: &str = "SONDE_TEST_JOURNAL";
 const GUEST_LIMIT: Duration = Duration::from_secs(20 * 60);
 /// The report page's JavaScript. Its tools serve both the lints and the browser test.
 const PAGE_FOLDER: &str = "report/src/profile/page";
-/// What `--arm64` runs unless it is given names.
-const ARM64_TESTS: &[&str] = &["user_probes::", "kernel_probes::", "syscalls::", "stacks::"];
+/// The test runner's arguments for `--arm64`, unless it is given names.
+const ARM64_TESTS: &str = "user_probes:: kernel_probes:: syscalls:: stacks:: frames_are_those_of \
+                           --skip unprivileged::";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -106,7 +107,7 @@ fn on_arm64(options: &Options) -> Result<()> {
         Ok(())
     });
     let selection = match &options.filters[..] {
-        [] => shell::join(ARM64_TESTS),
+        [] => ARM64_TESTS.into(),
         chosen => shell::join(chosen),
     };
     for &kernel in options.kernels() {

@@ -109,6 +109,13 @@ fn args_come_from_dwarf() {
 }
 
 #[test]
+fn args_follow_the_calling_convention() {
+    let text = "u:FILE:take { print((args.a, args.b, args.c, args.d, args.e, args.f,
+        args.large.words[3], args.pair.second)); }";
+    on("passing", &[], text).is("(1, 2, 3, 4, 5, 6, 13, 21)");
+}
+
+#[test]
 fn a_probe_can_name_a_line_an_address_or_an_offset() {
     let source = fs::read_to_string(repository("tracer/tests/workloads/functions.c")).unwrap();
     let line = 1 + source
@@ -116,14 +123,23 @@ fn a_probe_can_name_a_line_an_address_or_an_offset() {
         .position(|line| line.contains("the marked line"))
         .unwrap();
     let add = address_of("functions.plain", "add");
-    // An unoptimised function starts with the one byte of `push %rbp`, then a longer instruction.
+    // An unoptimised function starts with the one byte of `push %rbp`, then a longer instruction;
+    // or on arm64 with a landing pad and `sub sp, sp, #16`.
+    let (offset, pushed) = if cfg!(target_arch = "x86_64") {
+        (1, 8)
+    } else {
+        (8, 16)
+    };
     let text = format!(
         "u:FILE@workloads/functions.c:{line} {{ @line[func] = count(); }}
          u:FILE:{add:#x} {{ @entry = reg(\"sp\"); }}
-         u:FILE:add+1 {{ @pushed = @entry - reg(\"sp\"); }}"
+         u:FILE:add+{offset} {{ @pushed = @entry - reg(\"sp\"); }}"
     );
     let out = on("functions.plain", &[4], &text);
-    assert_eq!([out.value("@line[draw]"), out.value("@pushed")], [4, 8]);
+    assert_eq!(
+        [out.value("@line[draw]"), out.value("@pushed")],
+        [4, pushed]
+    );
     let at = |place| {
         script(format!(
             "u:{}:{place} {{}}",

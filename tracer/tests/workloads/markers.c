@@ -23,8 +23,11 @@ int main(int argc, char **argv) {
 #ifdef __aarch64__
     register long value __asm__("x0") = 0x1234fe80, byte __asm__("x1") = -2, index __asm__("x3") = 3;
     register int *words __asm__("x2") = table;
-    __asm__ volatile("adrp x4, table\n" STAP_PROBE_ASM(demo, forms,
-                                    -4@-5 1@x0 -1@w1 -2@x0 8@x0 -4@[x2, 4] -4@[x2, x3, lsl 2] -4@[x4, #:lo12:table+8] 8f@v0)
+    // The header's macro cannot take operands with commas.
+    __asm__ volatile("adrp x4, table; 1: nop; .pushsection .note.stapsdt, \"\", \"note\"; .balign 4\n"
+                     ".4byte 8, 3f - 2f, 3; .asciz \"stapsdt\"; 2: .8byte 1b, _.stapsdt.base, demo_forms_semaphore\n"
+                     ".asciz \"demo\", \"forms\", \"-4@-5 1@x0 -1@w1 -2@x0 8@x0 -4@[x2, 4] -4@[x2, x3, lsl 2] "
+                     "-4@[x4, #:lo12:table+8] 8f@v0\"; 3: .balign 4; .popsection"
                      :
                      : "r"(value), "r"(byte), "r"(words), "r"(index), "m"(table), "r"(*(volatile int *)table)
                      : "x4");

@@ -1,6 +1,6 @@
 //! Kernel stacks.
 
-use sonde_dsl::probe::ProbeKind;
+use sonde_dsl::probe::{ProbeKind, ProbePoint, Target};
 use sonde_dsl::types::Int;
 
 use super::task::Pointer;
@@ -35,7 +35,15 @@ impl Capture {
         );
         cx.store_word(self.head(head::IP), 0);
         cx.store_word(self.head(head::SP), 0);
-        let context = cx.context();
+        let (context, points) = (cx.context(), &cx.program.probes[cx.probe().index()].points);
+        let is_at_entry = |point: &ProbePoint| {
+            point.kind == ProbeKind::Kprobe
+                && matches!(point.target, Target::KernelFunction { offset: 0, .. })
+        };
+        // The kernel follows frame pointers, which miss the caller until the function has saved it.
+        let link =
+            arch::LINK_REGISTER.filter(|_| points.iter().all(is_at_entry) && shape as u32 > 1);
+        let room = u32::from(link.is_some());
         cx.block(|cx, done| {
             if let Some(stacks) = arch::CACHED_KERNEL_STACKS.filter(|_| unseen.is_some()) {
                 let (find, address) = (
@@ -49,11 +57,18 @@ impl Capture {
                 Helper::Stack,
                 (
                     context,
-                    self.body(0),
-                    8 * (shape as u32).min(KERNEL_FRAMES),
+                    self.body(room),
+                    8 * ((shape as u32).min(KERNEL_FRAMES) - room),
                     0,
                 ),
             );
+            if let Some(word) = link {
+                cx.when(bytes.signed_at_most(0), |cx| cx.set(bytes, -8));
+                cx.update(bytes, Alu::Add, 8);
+                cx.copy(self.body(0), self.body(1), 8);
+                let caller = cx.load_word(context.at(8 * word));
+                cx.store_word(self.body(1), caller);
+            }
             let unknown = self.unknown_kernel(cx);
             call(cx, unknown, bytes);
         });

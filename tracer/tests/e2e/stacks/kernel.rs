@@ -2,15 +2,19 @@
 
 use super::*;
 
+/// Where a system call enters the kernel.
+const ENTRY: &str = r"(entry_SYSCALL_64|el0t?_(64_)?sync)\S*";
+
 /// sys_enter_getppid and sys_exit_getppid pass through different functions, so a stack that was
 /// recognised wrongly would show in the other map.
 #[test]
 fn names_a_stack_at_each_kind_of_tracepoint() {
     on_every_kernel();
-    let text = "t:raw_syscalls:sys_enter /pid == $1 && args.id == 110/ { @[kstack] = count(); }
+    let text = "t:raw_syscalls:sys_enter /pid == $1 && args.id == $2/ { @[kstack] = count(); }
         rawtracepoint:sys_exit /pid == $1/ { @exits[kstack] = count(); @all = count(); }";
+    let text = text.replace("$2", &libc::SYS_getppid.to_string());
     let out = trace(text, chain("plain", 5000));
-    assert_all(&out, r".*(enter|do_syscall_64).* entry_SYSCALL_64\S*", 5000);
+    assert_all(&out, &format!(".*(enter|do_syscall_64).* {ENTRY}"), 5000);
     let exits = stacks(&out, "@exits");
     assert_eq!(exits.values().sum::<i64>(), out.value("@all"));
     assert!(
@@ -32,8 +36,9 @@ fn tells_apart_the_callers_of_a_function() {
         );
         let out = trace(text, workload.clone());
         for (call, count) in [("write", 3000), ("pwrite64", 6000), ("writev", 9000)] {
-            let pattern =
-                format!(r".*rw_verify_area .*(ksys|__x64_sys|do)_{call} .*entry_SYSCALL_64\S*");
+            let pattern = format!(
+                r".*rw_verify_area (vfs_writev?|do_iter_write) .*(ksys|_sys|do)_{call} .*{ENTRY}"
+            );
             assert_eq!(total(&out, &pattern), count, "{call}\n{out}");
         }
     }
@@ -44,7 +49,7 @@ fn takes_both_stacks_at_each_context_switch() {
     let text = "t:sched:sched_switch /pid == $1 && comm == \"writes\" && args.prev_state == 1/ {
         @[kstack] = count(); @user[ustack] = count(); }";
     let out = trace(text, workload("writes").args([0, 500]));
-    let sleeps = total(&out, ".*schedule .*nanosleep .*entry_SYSCALL_64.*");
+    let sleeps = total(&out, &format!(".*schedule .*nanosleep .*{ENTRY}.*"));
     let user = stacks(&out, "@user");
     let from_main = user
         .iter()
