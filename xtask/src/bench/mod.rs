@@ -17,6 +17,7 @@ mod program_time;
 mod programs;
 mod scale;
 mod serve;
+mod sidecar;
 mod startup;
 mod strace;
 mod table;
@@ -181,6 +182,12 @@ const BENCHMARKS: &[Benchmark] = &[
         title: "Serving metrics and a profile",
         peer: "",
         run: serve::cost,
+    },
+    Benchmark {
+        name: "sidecar",
+        title: "The .NET sidecar, idle",
+        peer: "",
+        run: sidecar::idle,
     },
 ];
 

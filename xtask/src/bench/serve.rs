@@ -45,11 +45,16 @@ fn start(bench: &Bench, operands: &[&str]) -> Result<(Process, String)> {
         command.args(["serve", "--listen", "0"]).args(operands),
         Stdio::null(),
     )?;
+    let address = address_of(&sonde)?;
+    Ok((sonde, address))
+}
+
+pub fn address_of(sonde: &Process) -> Result<String> {
     let address = || {
         Some(
             sonde
                 .stderr()
-                .split_once("http://")?
+                .split_once("Serving http://")?
                 .1
                 .split_once('\n')?
                 .0
@@ -57,11 +62,10 @@ fn start(bench: &Bench, operands: &[&str]) -> Result<(Process, String)> {
         )
     };
     sonde.wait_until(|| address().is_some())?;
-    let address = address().context("no address")?;
-    Ok((sonde, address))
+    address().context("no address")
 }
 
-fn metrics(address: &str) -> Result<String> {
+pub fn metrics(address: &str) -> Result<String> {
     get(address, "/metrics")
 }
 

@@ -16,6 +16,7 @@ use sonde_dotnet::ipc::Runtime;
 pub use self::analyze::open;
 use self::analyze::{HOST, Reading, host};
 pub use self::collect::{Kind, Request};
+pub use self::stage::sweep;
 use super::target::Target;
 use crate::tools::explain_usage;
 

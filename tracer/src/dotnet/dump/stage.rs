@@ -9,11 +9,15 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, Uid};
 
 pub const DUMP: &str = "core";
 pub const REPORT: &str = "core.crashreport.json";
+const PREFIX: &str = ".sonde-dump-";
+/// No runtime takes this long over a dump.
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
 /// Removed, with what it holds, when dropped.
@@ -43,14 +47,25 @@ pub fn is_shared(pid: u32, path: &Path) -> bool {
         .is_ok_and(|ours| theirs.is_ok_and(|it| identity(it) == identity(ours)))
 }
 
+/// Removes the stages that a sonde left in `folder` when it was killed.
+pub fn sweep(folder: &Path) {
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+        if entry
+            .file_name()
+            .as_encoded_bytes()
+            .starts_with(PREFIX.as_bytes())
+            && age() > Some(ABANDONED_AFTER)
+        {
+            let _ = std::fs::remove_dir_all(entry.path());
+        }
+    }
+}
+
 impl Stage {
     pub fn new(pid: u32, within: &Path) -> io::Result<Self> {
         let parent = folder_of(pid, within)?;
-        let name = format!(
-            ".sonde-dump-{}-{}",
-            std::process::id(),
-            crate::report::now()
-        );
+        let name = format!("{PREFIX}{}-{}", std::process::id(), crate::report::now());
         fs::mkdirat(&parent, &name, Mode::RWXU)?;
         let folder = fs::openat(&parent, &name, FOLDER | OFlags::NOFOLLOW, Mode::empty())?;
         if fs::Dir::read_from(&folder)?.count() > 2 {

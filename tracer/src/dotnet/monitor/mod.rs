@@ -11,6 +11,7 @@ mod filter;
 mod operations;
 mod rules;
 mod section;
+mod sessions;
 mod sources;
 mod startup;
 
@@ -30,6 +31,7 @@ use self::filter::Filter;
 use self::operations::Operations;
 use self::rules::{Rules, Surroundings};
 use self::section::Section;
+use self::sessions::Sessions;
 use super::counters::{self, Board, Naming};
 use super::roster::{Member, Roster, Source};
 use crate::log::Log;
@@ -102,6 +104,7 @@ pub struct Monitor {
     has_http_egress: bool,
     rules: Rules,
     operations: Operations,
+    sessions: Sessions,
     signals: Signals,
 }
 
@@ -163,6 +166,9 @@ fn collect(mut arguments: Arguments) -> Result<u8> {
         log.write("Dumps, traces and logs need a token: give --temp-apikey, --token-file or SONDE_TOKEN.\n");
     }
 
+    if let Some(folder) = &monitor.shared_folder {
+        super::dump::sweep(folder);
+    }
     let source = match &monitor.port {
         Some(path) => Source::Port(startup::listen(path)?),
         None => Source::Everywhere,
@@ -232,6 +238,7 @@ impl Monitor {
             egresses,
             has_http_egress,
             operations: Operations::default(),
+            sessions: Sessions::default(),
             signals: Signals::catch(std::iter::empty())?,
         })
     }

@@ -242,7 +242,7 @@ impl Monitor {
         let job = Job {
             monitor: self,
             operation,
-            runtime: &order.member.runtime,
+            member: &order.member,
             duration: order.duration,
         };
         match &order.destination {

@@ -47,7 +47,7 @@ pub fn parse(groups: &str) -> Result<Selection> {
 
 pub fn collect(selection: &Selection, job: &Job<'_>, out: &mut dyn Write) -> Result<()> {
     let start = |config: &_, left| job.start(config, left);
-    Watcher::new(job.runtime, &mut Sequence(out)).watch(
+    Watcher::new(&job.member.runtime, &mut Sequence(out)).watch(
         selection,
         job.monitor.counters,
         job.duration,

@@ -16,7 +16,7 @@ use crate::dotnet::monitor::section::Section;
 use crate::dotnet::trace::providers::ACTIVITIES;
 use crate::log::Log;
 
-const PROVIDER: &str = "Microsoft-Extensions-Logging";
+pub const PROVIDER: &str = "Microsoft-Extensions-Logging";
 const JSON_MESSAGES: u64 = 0x8;
 /// By number, each with its tag in plain text.
 const LEVELS: [(&str, &str); 7] = [
@@ -144,7 +144,7 @@ impl Logs {
         if let lost @ 1.. = events.reader().lost() {
             Log::default().warning(format_args!(
                 "process {} dropped {lost} events of its logs",
-                job.runtime.id()
+                job.member.runtime.id()
             ));
         }
         Ok(())

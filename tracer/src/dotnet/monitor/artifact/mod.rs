@@ -12,12 +12,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sonde_dotnet::counters::Selection;
-use sonde_dotnet::ipc::{Runtime, SessionConfig};
+use sonde_dotnet::ipc::SessionConfig;
 use sonde_server::Download;
 
 use super::Monitor;
 use super::operations::Operation;
 use super::section::Section;
+use crate::dotnet::roster::Member;
 use crate::dotnet::stream::Stream;
 use crate::dotnet::{dump, gcdump};
 
@@ -56,7 +57,7 @@ impl Outlet for Download {
 pub struct Job<'a> {
     pub monitor: &'a Monitor,
     pub operation: &'a Arc<Operation>,
-    pub runtime: &'a Runtime,
+    pub member: &'a Arc<Member>,
     /// `None` is until it is stopped.
     pub duration: Option<Duration>,
 }
@@ -65,7 +66,10 @@ impl Job<'_> {
     fn start(&self, config: &SessionConfig, duration: Option<Duration>) -> Result<Stream> {
         let (operation, signals) = (Arc::clone(self.operation), self.monitor.signals);
         let must_stop = move || operation.must_stop() || signals.stop_is_requested();
-        let stream = Stream::unattended(self.runtime, config, duration, must_stop)?;
+        let stream = self
+            .monitor
+            .sessions
+            .start(self.member, config, duration, must_stop)?;
         self.operation.has_started();
         Ok(stream)
     }
@@ -129,13 +133,15 @@ impl Artifact {
                     dump::Request::of(*kind),
                     job.monitor.shared_folder.as_deref(),
                 );
-                out.whole(request.unattended(job.runtime, folder, job.monitor.signals)?)?;
+                out.whole(request.unattended(&job.member.runtime, folder, job.monitor.signals)?)?;
             }
             Self::GcDump => {
-                let snapshot = gcdump::take(job.runtime, gcdump::DEFAULT_TIMEOUT, false)?;
+                let snapshot = gcdump::take(&job.member.runtime, gcdump::DEFAULT_TIMEOUT, false)?;
                 out.write_all(&snapshot.to_file()?)?;
             }
-            Self::Stacks(format) => out.write_all(&stacks::collect(job.runtime, *format)?)?,
+            Self::Stacks(format) => {
+                out.write_all(&stacks::collect(&job.member.runtime, *format)?)?
+            }
             Self::Trace(trace) => trace.collect(job, out)?,
             Self::Logs(logs) => logs.collect(job, &mut out)?,
             Self::LiveMetrics(selection) => counters::collect(selection, job, &mut out)?,

@@ -9,6 +9,7 @@ use crate::dotnet::counters::USUAL;
 use crate::dotnet::monitor::section::{Section, choose};
 use crate::dotnet::trace::{self, StoppingEvent, providers};
 
+pub const REQUESTS_PROVIDER: &str = "Microsoft-Diagnostics-DiagnosticSource";
 const USUAL_PROFILES: &str = "Cpu, Http, Metrics, GcCollect";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,7 +62,7 @@ pub fn requests() -> Provider {
         format!("{OUT}.Start@Activity2Start:-{ID};Request.Method;Request.RequestUri"),
         format!("{OUT}.Stop@Activity2Stop:-{ID};{TIME};Response.StatusCode"),
     ];
-    Provider::new("Microsoft-Diagnostics-DiagnosticSource", 0x2, 5)
+    Provider::new(REQUESTS_PROVIDER, 0x2, 5)
         .with_arguments(format!("FilterAndPayloadSpecs=\"{}\"", filters.join("\n")))
 }
 
@@ -133,7 +134,7 @@ impl Trace {
     pub fn collect(&self, job: &Job<'_>, out: Box<dyn Outlet>) -> Result<()> {
         let stream = job.start(&self.config, job.duration)?;
         trace::record(
-            job.runtime,
+            &job.member.runtime,
             stream,
             self.config.rundown != 0,
             &self.stopping,

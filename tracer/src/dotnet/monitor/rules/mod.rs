@@ -224,7 +224,7 @@ impl Run {
             match self
                 .rule
                 .trigger
-                .wait(&self.member, monitor.counters, self.time_left())
+                .wait(monitor, &self.member, self.time_left())
             {
                 Ok(true) => self.act(monitor, hold.take()),
                 Ok(false) if self.time_left() == Some(Duration::ZERO) => {}

@@ -7,15 +7,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
-use sonde_dotnet::counters::{Reading, Selection, Settings};
+use sonde_dotnet::counters::{Reading, Selection};
 
 use super::Surroundings;
 use super::requests::{self, Requests};
 use crate::dotnet::counters::{View, Watcher};
+use crate::dotnet::monitor::Monitor;
 use crate::dotnet::monitor::artifact::counters;
 use crate::dotnet::monitor::section::Section;
 use crate::dotnet::roster::Member;
-use crate::dotnet::stream::Stream;
 
 const USUAL_WINDOW: Duration = Duration::from_secs(60);
 const MOST_SERIES: usize = 1 << 12;
@@ -131,17 +131,18 @@ impl Trigger {
     /// Gives false if the `limit` or the session ends first.
     pub fn wait(
         &self,
+        monitor: &Monitor,
         member: &Arc<Member>,
-        settings: Settings,
         limit: Option<Duration>,
     ) -> Result<bool> {
         let has_fired = Arc::new(AtomicBool::new(false));
         let start = |config: &_, left| {
-            let (watched, has_fired) = (Arc::clone(member), Arc::clone(&has_fired));
-            Stream::unattended(&member.runtime, config, left, move || {
-                has_fired.load(Relaxed) || watched.is_gone()
-            })
+            let has_fired = Arc::clone(&has_fired);
+            monitor
+                .sessions
+                .start(member, config, left, move || has_fired.load(Relaxed))
         };
+        let settings = monitor.counters;
         match self {
             Self::Startup => return Ok(true),
             Self::Requests(requests) => {
