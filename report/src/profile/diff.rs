@@ -60,11 +60,13 @@ impl Profile {
         frames_by_name: &mut HashMap<&'a str, FrameId>,
     ) -> Vec<StackId> {
         let mut stacks = vec![StackId::EMPTY];
+        let mut frames = vec![None; other.frames.all.len()];
         for node in &other.nodes[1..] {
-            let theirs = &other.frames[node.frame];
-            let frame = *frames_by_name
-                .entry(&theirs.name)
-                .or_insert_with(|| self.frame(&theirs.name, theirs.kind, &theirs.module));
+            let frame = *frames[node.frame.index()].get_or_insert_with(|| {
+                let theirs = &other.frames[node.frame];
+                let intern = || self.frame(&theirs.name, theirs.kind, &theirs.module);
+                *frames_by_name.entry(&theirs.name).or_insert_with(intern)
+            });
             stacks.push(self.call(stacks[node.caller.index()], frame));
         }
         stacks

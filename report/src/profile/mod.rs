@@ -127,6 +127,7 @@ pub struct Profile {
     frames: Frames,
     /// A node's caller comes before it.
     nodes: Vec<Node>,
+    /// Only those that do not come just after their caller, which most do.
     node_ids: HashMap<Node, StackId>,
     threads: Vec<Thread>,
     thread_ids: HashMap<Thread, ThreadId>,
@@ -174,10 +175,16 @@ impl Profile {
     /// The stack in which `caller` calls `frame`.
     pub fn call(&mut self, caller: StackId, frame: FrameId) -> StackId {
         let node = Node { caller, frame };
-        *self.node_ids.entry(node).or_insert_with(|| {
+        let next = StackId(self.nodes.len() as u32);
+        let stack = match self.nodes.get(caller.index() + 1) {
+            Some(&following) if following == node => return StackId(caller.0 + 1),
+            Some(_) => *self.node_ids.entry(node).or_insert(next),
+            None => next,
+        };
+        if stack == next {
             self.nodes.push(node);
-            StackId(self.nodes.len() as u32 - 1)
-        })
+        }
+        stack
     }
 
     /// The stack of these frames, outermost first.

@@ -36,7 +36,7 @@ const LISTINGS: [&str; 3] = ["-l t:*", "-lv t:*", "-l uprobe:libc:*"];
 #[rustfmt::skip]
 const REPORTS: [(&str, &str, &str); 12] = [
     ("Folded to folded",     "a.folded",              ""),
-    ("Folded to SVG",        "a.folded -o a.svg",     "inferno-flamegraph a.folded"),
+    ("Folded to SVG",        "a.folded -o a.svg",     "inferno-flamegraph --minwidth=0.005 a.folded"),
     ("Folded to HTML",       "a.folded -o a.html",    ""),
     ("Folded to pprof",      "a.folded -o a.pprof",   ""),
     ("Folded to speedscope", "a.folded -o a.json",    ""),

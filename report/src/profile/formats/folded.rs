@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use foldhash::HashMap;
 
 use super::input::{Input, quoted};
+use super::known::KnownFrames;
 use super::{ReadError, Rounder, check_limits};
 use crate::profile::tree::Path;
 use crate::profile::{About, Frame, FrameId, Kind, Profile, StackId, ThreadId};
@@ -50,7 +51,7 @@ pub(super) fn read(input: Input) -> Result<Profile, ReadError> {
 #[derive(Default)]
 struct Reader {
     profile: Profile,
-    frames: HashMap<Box<str>, FrameId>,
+    frames: KnownFrames,
     /// The last line's stack, with where each frame of it ends. The next line tends to share most.
     last_text: String,
     last_stacks: Vec<(usize, StackId)>,
@@ -97,36 +98,38 @@ impl Reader {
     }
 
     fn stack(&mut self, text: &str) -> StackId {
-        let pairs = text.bytes().zip(self.last_text.bytes());
-        let shared = pairs.take_while(|(a, b)| a == b).count();
+        let shared = shared_length(text.as_bytes(), self.last_text.as_bytes());
         let kept = self.last_stacks.partition_point(|&(end, _)| end < shared);
         self.last_stacks.truncate(kept);
         let (mut start, mut stack) = match self.last_stacks.last() {
             Some(&(end, stack)) => (end + 1, stack),
             None => (0, StackId::EMPTY),
         };
-        for name in text[start..].split(';') {
+        let first = start;
+        let ends = memchr::memchr_iter(b';', &text.as_bytes()[first..]).map(|end| first + end);
+        for end in ends.chain([text.len()]) {
+            let name = &text[start..end];
             // A command's name may be missing, as in `;main;parse`.
             if !name.is_empty() {
                 let frame = self.frame(name);
                 stack = self.profile.call(stack, frame);
             }
-            self.last_stacks.push((start + name.len(), stack));
-            start += name.len() + 1;
+            self.last_stacks.push((end, stack));
+            start = end + 1;
         }
         text.clone_into(&mut self.last_text);
         stack
     }
 
     fn frame(&mut self, text: &str) -> FrameId {
-        if let Some(&frame) = self.frames.get(text) {
+        if let Some(frame) = self.frames.get(text) {
             return frame;
         }
         let marked = Kind::strip_suffix(text);
         self.profile.about.annotated |= marked.is_some();
         let (name, kind) = marked.unwrap_or_else(|| (text, Kind::guess(text, "")));
         let frame = self.profile.frame(name, kind, "");
-        self.frames.insert(text.into(), frame);
+        self.frames.insert(text, frame);
         frame
     }
 
@@ -151,7 +154,17 @@ impl Reader {
     }
 }
 
+/// How many bytes the two start with alike.
+fn shared_length(a: &[u8], b: &[u8]) -> usize {
+    let chunks = a.as_chunks::<16>().0.iter().zip(b.as_chunks::<16>().0);
+    let whole = 16 * chunks.take_while(|(a, b)| a == b).count();
+    let rest = a[whole..].iter().zip(&b[whole..]);
+    whole + rest.take_while(|(a, b)| a == b).count()
+}
+
 pub(super) fn split_last_word(text: &str) -> (&str, &str) {
-    let (rest, word) = text.rsplit_once([' ', '\t']).unwrap_or(("", text));
-    (rest.trim_end(), word)
+    match memchr::memrchr2(b' ', b'\t', text.as_bytes()) {
+        Some(at) => (text[..at].trim_end(), &text[at + 1..]),
+        None => ("", text),
+    }
 }

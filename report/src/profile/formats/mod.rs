@@ -3,6 +3,7 @@
 mod folded;
 mod html;
 mod input;
+mod known;
 mod perf_script;
 mod pprof;
 mod speedscope;

@@ -8,6 +8,7 @@
 //! Without a call graph, the one frame ends the heading's line.
 
 use super::input::{Input, quoted};
+use super::known::KnownFrames;
 use super::{ReadError, Reading, check_limits};
 use crate::profile::{FrameId, Kind, Profile, Span, ThreadId, Unit};
 
@@ -148,6 +149,8 @@ struct Reader {
     other_events: Vec<String>,
     open: Option<Open>,
     frames: Vec<FrameId>,
+    /// By their whole lines.
+    known: KnownFrames,
     /// A heading has been read, and no empty line since.
     is_in_sample: bool,
     has_modules: bool,
@@ -171,6 +174,10 @@ impl Reader {
             self.is_in_sample = false;
             return Ok(());
         }
+        if let Some(frame) = self.known.get(line).filter(|_| self.is_in_sample) {
+            self.frames.extend(self.open.as_ref().map(|_| frame));
+            return Ok(());
+        }
         let is_indented = line.starts_with([' ', '\t']);
         let heading = (!line.starts_with('\t')).then(|| Heading::parse(line));
         if let Some(heading) = heading.flatten() {
@@ -179,7 +186,11 @@ impl Reader {
             self.ends_short = self.has_modules && frame.module.is_none();
             self.has_modules |= frame.module.is_some();
             if self.open.is_some() {
-                self.frames.push(frame.intern(&mut self.profile));
+                let id = frame.intern(&mut self.profile);
+                self.frames.push(id);
+                if frame.module.is_some() {
+                    self.known.insert(line, id);
+                }
             }
         } else if !(is_indented && self.is_in_sample && line.contains([':', '['])) {
             // What is let through is a frame's source line, from `-F +srcline`.
