@@ -369,9 +369,8 @@ fn a_low_hard_stack_limit_does_no_harm() {
 #[test]
 fn a_wildcard_passes_over_a_function_that_takes_no_probe() {
     // On x86-64, pthread_spin_lock starts with a `lock` prefix.
-    trace(
-        "uprobe:libc:pthread_spin_*, uprobe:libc:getppid /pid == $1/ { @[func] = count(); }",
-        workload("getppid").args([10, 1]),
-    )
-    .lacks("pthread_spin");
+    let out = script("uprobe:libc:pthread_spin_*, uprobe:libc:syscall { @calls = count(); }")
+        .child(workload("getppid").args([10, 1]))
+        .run();
+    assert_eq!(out.value("@calls"), 10);
 }
