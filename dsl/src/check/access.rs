@@ -137,6 +137,9 @@ impl Checker<'_> {
             };
         }
         let text = &*name.text;
+        if let (Type::Tuple(_), Ok(index)) = (&owner.ty, text.parse()) {
+            return self.element(&owner, index);
+        }
         match &owner.ty {
             Type::Pointer(target)
                 if matches!(
@@ -146,9 +149,6 @@ impl Checker<'_> {
             {
                 let owner = self.dereference(owner)?;
                 self.field(owner, name)
-            }
-            Type::Tuple(_) if text.parse::<i128>().is_ok() => {
-                self.element(&owner, text.parse().unwrap_or_default())
             }
             Type::Record(fields) => match fields.iter().position(|(own, _)| &**own == text) {
                 Some(index) => self.element(&owner, index as i128),
