@@ -37,11 +37,11 @@ pub const IMAGE: [&str; 3] = ["start_code", "end_code", "start_stack"];
 
 /// A walker's first instruction, above the address of its root.
 pub mod entry {
-    pub const ROOT_MASK: u64 = (1 << 47) - 1;
+    pub const ROOT_MASK: u64 = (1 << 48) - 1;
     /// Processes with this image loaded their interpreters apart, after they forked. One that differs
     /// from the first has a pair of its own, under its image and its pid.
-    pub const VARIES: u64 = 1 << 47;
-    pub const START_SHIFT: u32 = 48;
+    pub const VARIES: u64 = 1 << 48;
+    pub const START_SHIFT: u32 = 49;
 }
 
 /// Records of a walk, beside those of [`super::layout::kind`]. Each has two words after its tag.
