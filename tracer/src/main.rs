@@ -21,6 +21,7 @@ mod report;
 mod run;
 mod script;
 mod serve;
+mod static_build;
 mod threads;
 mod tools;
 mod verbs;
@@ -33,6 +34,7 @@ use crate::log::Log;
 use crate::tools::Tool;
 
 fn main() -> ExitCode {
+    static_build::use_built_in_name_services();
     let words: Vec<OsString> = std::env::args_os().collect();
     let status = limits::with_deep_stack(|| {
         dispatch(&words).unwrap_or_else(|error| {

@@ -45,6 +45,10 @@ pub const TEST: &[Package] = &[
     program("openssl", "openssl"),
     program("debuginfod", "debuginfod"),
     program("runc", "runc"),
+    program("skopeo", "skopeo"),
+    program("umoci", "umoci"),
+    program("man", "man-db"),
+    package("ca-certificates"),
     program("strace", "strace"),
     program("go", "golang-go"),
     program("node", "nodejs"),
@@ -63,6 +67,20 @@ pub const TEST: &[Package] = &[
     package("ruby-rack"),
     package("postgresql"),
     package("systemtap-sdt-dev"),
+];
+
+pub const PACK: &[Package] = &[
+    program("git", "git"),
+    program("readelf", "binutils"),
+    package("ca-certificates"),
+];
+
+/// To check the packages, beyond the tests' own.
+pub const DIST: &[Package] = &[
+    program("fish", "fish"),
+    program("lintian", "lintian"),
+    program("systemd-analyze", "systemd"),
+    program("zsh", "zsh"),
 ];
 
 pub const LAYOUTS: &[Package] = &[program("gdb", "gdb")];

@@ -2,6 +2,7 @@
 
 use std::io::{Error, ErrorKind};
 
+use rustix::thread::{CapabilitySet, capabilities};
 use sonde_dsl::engine::EngineError;
 
 use super::source::Source;
@@ -12,6 +13,9 @@ const ENOTSUPP: i32 = 524;
 /// What is wrong with this one source, which `missing_probes` may excuse.
 pub fn cause(source: &Source, error: &Error) -> String {
     use Source::{Counter, Kprobe, Trampoline, Uprobe, Watchpoint};
+    if let Some(remedy) = perf_refusal(error) {
+        return remedy;
+    }
     let known = match (source, error.raw_os_error().unwrap_or(0)) {
         (Kprobe { .. }, 0) if error.kind() == ErrorKind::Unsupported => {
             "This kernel has no kprobes. Use a tracepoint or fentry, or a kernel built with CONFIG_KPROBE_EVENTS=y."
@@ -54,6 +58,19 @@ pub fn cause(source: &Source, error: &Error) -> String {
         _ => return format!("The kernel said: {error}."),
     };
     known.into()
+}
+
+/// Debian's and Ubuntu's kernels have a level at which `CAP_PERFMON` is not enough.
+pub fn perf_refusal(error: &Error) -> Option<String> {
+    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok()?;
+    let level: i32 = level.trim().parse().ok()?;
+    let is_admin = capabilities(None)
+        .ok()?
+        .effective
+        .contains(CapabilitySet::SYS_ADMIN);
+    (error.raw_os_error() == Some(libc::EACCES) && level > 2 && !is_admin).then(|| {
+        format!("kernel.perf_event_paranoid is {level}. Set it to 2, or grant CAP_SYS_ADMIN.")
+    })
 }
 
 fn is_locked_down() -> bool {

@@ -28,6 +28,7 @@ use sonde_dsl::ir::{Cause, ProbeId};
 
 pub use plan::Plan;
 
+pub(crate) use self::explain::perf_refusal;
 use self::plan::Role;
 use self::source::Source;
 use self::ticker::Ticker;

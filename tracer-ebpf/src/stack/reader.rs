@@ -47,9 +47,13 @@ impl Stacks {
             .plan
             .map(|plan| Running::start(plan, loaded, self.processes.clone(), &self.targets))
             .transpose();
-        running
-            .map(StackReader)
-            .map_err(|error| EngineError::new(format!("Cannot prepare to take stacks: {error}")))
+        running.map(StackReader).map_err(|error| {
+            let failure = EngineError::new(format!("Cannot prepare to take stacks: {error}"));
+            match crate::attach::perf_refusal(&error) {
+                Some(remedy) => failure.with_remedy(remedy),
+                None => failure,
+            }
+        })
     }
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use sonde_dsl::diagnostic::did_you_mean;
 use sonde_report::profile::printable;
 
-use super::{Container, of_cgroup};
+use super::{Container, host_root, of_cgroup};
 use crate::directory;
 use crate::tools::cgroup_directory;
 
@@ -55,7 +55,7 @@ fn running() -> Vec<(PathBuf, Container)> {
             let events = directory.and_then(|it| Ok(fs::read_to_string(it.join("cgroup.events"))?));
             events.is_ok_and(|events| events.contains("populated 1"))
         };
-        if let Some(container) = of_cgroup("/".as_ref(), &path.to_string_lossy())
+        if let Some(container) = of_cgroup(host_root(), &path.to_string_lossy())
             && found.iter().all(|(_, known)| *known != container)
             && is_populated()
         {

@@ -51,6 +51,14 @@ pub struct Container {
     pub pod: String,
 }
 
+/// Where the host's files are. `kubectl debug node` and most agents' pods have them in `/host`.
+pub fn host_root() -> &'static Path {
+    match Path::new("/host/run").is_dir() {
+        true => Path::new("/host"),
+        false => Path::new("/"),
+    }
+}
+
 /// The innermost container that the cgroup at this path is in. The runtimes' files are under `root`.
 pub fn of_cgroup(root: &Path, cgroup: &str) -> Option<Container> {
     let named = |name: &str| Container {

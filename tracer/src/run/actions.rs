@@ -156,7 +156,8 @@ impl Session<'_> {
     }
 
     fn name_cgroup(&mut self, id: u64, path: &[u8]) -> Result<()> {
-        let container = containers::of_cgroup("/".as_ref(), &String::from_utf8_lossy(path));
+        let container =
+            containers::of_cgroup(containers::host_root(), &String::from_utf8_lossy(path));
         if let Some((map, container)) = self.containers().zip(container) {
             let mut names = Vec::new();
             for name in [container.name, container.id, container.pod] {

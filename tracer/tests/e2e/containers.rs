@@ -8,16 +8,16 @@ use serde_json::{Value, json};
 use crate::harness::*;
 
 /// The bundle of a runc container that shares this machine's /usr, laid out as containerd does it.
-struct Bundle {
-    id: String,
+pub struct Bundle {
+    pub id: String,
     folder: PathBuf,
-    config: Value,
+    pub config: Value,
     /// The cgroup above its own.
     parent: String,
 }
 
 impl Bundle {
-    fn new(pod: &str, name: &str, command: &[&str]) -> Self {
+    pub fn new(pod: &str, name: &str, command: &[&str]) -> Self {
         let id = String::from_iter((0..64).map(|_| fastrand::digit(16)));
         let tasks = Path::new("/run/containerd/io.containerd.runtime.v2.task");
         let folder = tasks.join(format!("sonde-test-{}", &id[..8])).join(&id);
@@ -54,18 +54,18 @@ impl Bundle {
         .mount("/usr", "/usr")
     }
 
-    fn mount(mut self, source: &str, destination: &str) -> Self {
+    pub fn mount(mut self, source: &str, destination: &str) -> Self {
         let mount =
             json!({"source": source, "destination": destination, "options": ["rbind", "ro"]});
         self.config["mounts"].as_array_mut().unwrap().push(mount);
         self
     }
 
-    fn root(&self) -> &Path {
+    pub fn root(&self) -> &Path {
         self.config["root"]["path"].as_str().unwrap().as_ref()
     }
 
-    fn run(&self) -> Cmd {
+    pub fn run(&self) -> Cmd {
         fs::write(self.folder.join("config.json"), self.config.to_string()).unwrap();
         program("runc")
             .args(["run", "--bundle"])

@@ -31,6 +31,7 @@ mod lock_tools;
 mod maps;
 mod monitor;
 mod network_tools;
+mod packages;
 mod primitives;
 mod printing;
 mod random;

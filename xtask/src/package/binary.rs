@@ -89,6 +89,20 @@ impl Binary {
         strip.arg(&self.path).run()
     }
 
+    /// Debian's packages of the C libraries that are inside it.
+    pub(super) fn linked_packages(&self) -> Result<Vec<&'static str>> {
+        let mut packages = vec!["libelf-dev", "zlib1g-dev"];
+        let libelf = format!("usr/lib/{}/libelf.a", self.architecture.gnu_name());
+        let libelf = std::fs::read(self.system.join(libelf))?;
+        if libelf.windows(6).any(|text| text == b"ZSTD_d") {
+            packages.push("libzstd-dev");
+        }
+        if self.is_static() {
+            packages.extend(["libc6", "libgcc-s1"]);
+        }
+        Ok(packages)
+    }
+
     /// A .deb's `Depends`.
     pub(super) fn depends(&self) -> Result<String> {
         let glibc = self.glibc.as_ref().context("it needs no glibc")?;

@@ -73,7 +73,8 @@ impl Packer {
         let sizes = tree.shell("find etc lib usr -type f -printf '%s\n'")?;
         let sizes = sizes.lines().flat_map(str::parse::<u64>);
         let kibibytes: u64 = sizes.map(|size| size.div_ceil(1024)).sum();
-        let linked = notices::LINKED.iter().map(|name| binary.source_of(name));
+        let linked = binary.linked_packages()?;
+        let linked = linked.iter().map(|name| binary.source_of(name));
         let fields = [
             ("Version", VERSION.into()),
             ("Architecture", binary.architecture.debian_name().into()),

@@ -1,14 +1,15 @@
 //! The OCI image: sonde, the libraries that it and .NET's DAC need, and certificates. No shell.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::tree::Tree;
-use super::{Binary, IMAGE_FILE, Packer, VERSION, notices, sha256};
-use crate::shell::Run;
+use super::{Architecture, Binary, IMAGE_FILE, Packer, VERSION, notices, sha256};
+use crate::shell::{Run, is_root};
 
 /// Debian's packages, and what is taken from each.
 const LIBRARIES: [(&str, &str); 3] = [
@@ -68,6 +69,21 @@ impl Packer {
         descriptor["platform"] = platform;
         Ok(descriptor)
     }
+}
+
+/// Unpacks one platform of the image in `folder`, with tools that check each digest. Returns the
+/// path of its bundle, which is `bundle` in `within`.
+pub fn unpack_image(folder: &Path, architecture: Architecture, within: &Path) -> Result<PathBuf> {
+    let source = format!("oci-archive:{}", folder.join(IMAGE_FILE).display());
+    let mut skopeo = Command::new("skopeo");
+    skopeo.args(["--override-arch", architecture.debian_name(), "copy"]);
+    skopeo.args([&source, "oci:layout:sonde"]);
+    skopeo.current_dir(within).read_quietly()?;
+    let mut umoci = Command::new("umoci");
+    umoci.args(["unpack", "--image", "layout:sonde"]);
+    umoci.args((!is_root()).then_some("--rootless"));
+    umoci.arg("bundle").current_dir(within).read_quietly()?;
+    Ok(within.join("bundle"))
 }
 
 fn files(binary: &Binary) -> Result<Tree> {

@@ -16,6 +16,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 pub use self::binary::{Architecture, Binary};
+pub use self::image::unpack_image;
 use self::tree::Tree;
 use crate::shell::{Run, repository};
 
@@ -123,7 +124,7 @@ impl Packer {
 
 /// The README and what it links to, so that its links work.
 fn add_manual(tree: &Tree, folder: &str) -> Result<()> {
-    for name in ["README.md", "docs", "examples"] {
+    for name in ["README.md", "docs", "examples", "packaging/kubernetes"] {
         tree.copy(format!("{folder}/{name}"), &repository().join(name))?;
     }
     Ok(())

@@ -13,9 +13,6 @@ use super::Binary;
 use super::tree::Tree;
 use crate::shell::{Run, repository};
 
-/// Debian's packages of the C libraries in every binary, and of those in a static one too.
-pub const LINKED: [&str; 2] = ["libelf-dev", "zlib1g-dev"];
-const LINKED_IF_STATIC: [&str; 2] = ["libc6", "libgcc-s1"];
 /// libbpf-sys has copies of these, which are not built.
 const UNUSED_FOLDERS: [&str; 2] = ["elfutils", "zlib"];
 /// Debian keeps one copy of each of these, and packages refer to it.
@@ -56,8 +53,7 @@ pub fn of(binary: &Binary) -> Result<String> {
         title: "Rust's standard library: MIT OR Apache-2.0".into(),
         texts: vec![mit_for("The Rust Project Contributors", &own)],
     });
-    let more = LINKED_IF_STATIC.iter().filter(|_| binary.is_static());
-    for package in LINKED.iter().chain(more) {
+    for package in binary.linked_packages()? {
         let file = (binary.system).join(format!("usr/share/doc/{package}/copyright"));
         let text = fs::read_to_string(&file).with_context(|| file.display().to_string())?;
         notices.push(Notice {

@@ -61,6 +61,7 @@ impl Reading {
     }
 
     fn runner(&self, dump: Dump) -> Result<Runner> {
+        crate::static_build::check_dac_can_load()?;
         let host = || {
             let mut command = Command::new("/proc/self/exe");
             command.arg0("sonde").args(["dotnet", HOST]);

@@ -117,6 +117,7 @@ pub fn diagnose(words: &[OsString]) -> Result<u8> {
         Ok(arguments) => arguments,
         Err(error) => return explain_usage(&error),
     };
+    crate::static_build::check_dac_can_load()?;
     let pid = |path: &Path| path.to_str()?.parse().ok().filter(|_| !path.is_file());
     let runtime = match subject.as_deref().map(|path| (path, pid(path))) {
         Some((path, None)) => {
