@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use sonde_dotnet::counters::{Measure, Reading, Selection, Settings};
+use sonde_dotnet::ipc::{Presence, Runtime};
 use sonde_report::metrics::{Family, Kind, Labels, Value, identifier};
 use sonde_report::profile::printable;
 
@@ -39,6 +40,7 @@ pub struct Board {
 
 /// The counters of one process.
 struct Sheet {
+    runtime: Runtime,
     labels: Vec<(String, String)>,
     naming: Naming,
     most_series: usize,
@@ -119,11 +121,14 @@ impl Board {
             ("process".into(), process.title().into()),
         ];
         let mut sheets = lock(&self.sheets);
-        // Containers that share no pids with us may each have a process 1.
+        // Containers that share no pids with us may each have a process 1. One that has been
+        // restarted takes over its old series.
+        sheets.retain(|other| other.labels != labels || other.runtime.presence() != Presence::Gone);
         if sheets.iter().any(|other| other.labels == labels) {
             labels.push(("uid".into(), process.uid()));
         }
         let sheet = Arc::new(Sheet {
+            runtime: member.runtime.clone(),
             labels,
             naming: self.naming,
             most_series: self.settings.most_series as usize + SPARE_SERIES,

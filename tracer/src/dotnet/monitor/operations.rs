@@ -231,6 +231,7 @@ impl Monitor {
             drop(held);
             conclude(&order, &ours, outcome);
             drop(collector);
+            give_back_memory();
         });
         spawned
             .inspect_err(|_| _ = operation.cancel())
@@ -295,6 +296,16 @@ fn conclude(order: &Order, operation: &Operation, outcome: Result<Option<PathBuf
     }
     operation.change(|it| !it.is_final(), state);
     end();
+}
+
+/// glibc would keep what a heap snapshot or a burst of logs took, for as long as the sidecar idles.
+#[allow(unsafe_code)]
+fn give_back_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it releases only pages that the allocator holds as free, under the allocator's locks.
+    unsafe {
+        libc::malloc_trim(0);
+    }
 }
 
 /// A random UUID.

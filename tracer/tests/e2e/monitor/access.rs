@@ -122,11 +122,9 @@ fn a_client_that_reads_nothing_holds_up_nothing() {
     obey(&mut target, "flood 800");
     sidecar.stop(&operation);
     sidecar.operation("slow", "Succeeded");
-    assert!(
-        memory() < before + (6 << 20),
-        "{before} grew to {}",
-        memory()
-    );
+    eventually("what the client has not read to be out of memory", || {
+        (memory() < before + (2 << 20)).then_some(())
+    });
     sidecar.refuses("/logs", &[], 429, "at a time");
     drop(client);
 

@@ -206,3 +206,30 @@ fn listens_for_dotnet_9_and_10() {
         target.finish();
     }
 }
+
+#[test]
+fn tells_apart_processes_that_are_each_pid_1() {
+    let pod = Pod::new();
+    let sonde = pod.apart(&["dotnet", "monitor", "collect", "--diagnostic-port", "port"]);
+    let sidecar = Sidecar(Serving::start(pod.command(sonde, json!({}))));
+    let container = || {
+        let program = pod
+            .inside(dotnet(10, "observed"))
+            .env("DOTNET_DiagnosticPorts", "port");
+        ready(program.under(["unshare", "-p", "--kill-child", "--mount-proc"]))
+    };
+    let [first, second] = [container(), container()];
+    let page = eventually("both processes", || {
+        let page = sidecar.0.get("/metrics");
+        (page.stdout.matches("working_set_bytes{pid=\"1\"").count() == 2).then_some(page)
+    });
+    page.has("process=\"observed\"}")
+        .has("process=\"observed\",uid=");
+    sidecar.refuses("/process?pid=1", &[], 400, "several processes");
+    first.finish();
+    assert_eq!(
+        sidecar.json("/process?pid=1")["managedEntryPointAssemblyName"],
+        "observed"
+    );
+    second.finish();
+}

@@ -50,11 +50,13 @@ pub fn collect(runtime: &Runtime, format: Format) -> Result<Vec<u8>> {
         Format::Speedscope => {
             let (mut profile, mut bytes) = (Profile::new(About::default()), Vec::new());
             for (id, sample) in &stacks.threads {
+                let title = format!("Thread ({id:#X}) {}", name(id));
+                let root = profile.frame(title.trim_end(), Kind::Label, "");
                 let frames = sample.stack.iter().rev().map(|&address| {
                     let frame = stacks.methods.frame(address, sample.time);
                     profile.frame(frame.as_deref().unwrap_or("?"), Kind::Jit, "")
                 });
-                let frames = Vec::from_iter(frames);
+                let frames = Vec::from_iter([root].into_iter().chain(frames));
                 let stack = profile.stack(frames);
                 let thread = profile.thread(runtime.id(), *id as u32, name(id));
                 profile.add(thread, stack, 1, None);
