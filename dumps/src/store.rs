@@ -136,7 +136,9 @@ impl Wanted {
     /// The keys for a dump. An assembly's PDB is known only once that assembly is at hand: see
     /// [`Self::for_module`].
     pub fn for_dump(self, dump: &Dump) -> Vec<Key> {
-        let keys = dump.images.iter().flat_map(|image| {
+        let embedded =
+            (dump.runtime().ok()).filter(|it| dump.images.iter().all(|own| own.path != it.path));
+        let keys = dump.images.iter().chain(embedded).flat_map(|image| {
             let is_host = image.name() == "dotnet";
             let modules = self.modules || self.host && is_host;
             let assembly = image.assembly(&dump.search);

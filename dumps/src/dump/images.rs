@@ -101,16 +101,26 @@ fn program_headers(bytes: &[u8]) -> Option<&[ProgramHeader64<LE>]> {
 }
 
 impl Image {
+    pub(super) fn new(path: PathBuf, base: u64, identity: Identity) -> Self {
+        let file = OnceCell::new();
+        Self {
+            path,
+            base,
+            identity,
+            file,
+        }
+    }
+
     /// Every file whose header is in the dump, by path.
     pub(super) fn all(core: &CoreFile) -> Vec<Self> {
         let starts = core.mappings.iter().filter(|mapping| mapping.offset == 0);
         let images = starts.filter_map(|mapping| {
-            Some(Self {
-                identity: Identity::at(core, mapping.addresses.start)?,
-                path: mapping.path.clone(),
-                base: mapping.addresses.start,
-                file: OnceCell::new(),
-            })
+            let base = mapping.addresses.start;
+            Some(Self::new(
+                mapping.path.clone(),
+                base,
+                Identity::at(core, base)?,
+            ))
         });
         let mut images: Vec<_> = images.collect();
         images.sort_by(|a, b| a.path.cmp(&b.path));
@@ -136,8 +146,9 @@ impl Image {
         Assembly::new(self.file(search)?.clone())
     }
 
-    pub fn symbols(&self, search: &Search) -> Option<Pdb> {
-        self.assembly(search)?.symbols(|name| {
+    /// For the assembly that it is or holds.
+    pub fn symbols(&self, assembly: &Assembly, search: &Search) -> Option<Pdb> {
+        assembly.symbols(|name| {
             let path = self.path.with_file_name(&name.file);
             let guid = |file: &Bytes| Pdb::new(file.clone())?.guid();
             (search.files(&path, Key::pdb(name))).find(|file| guid(file) == Some(name.guid))

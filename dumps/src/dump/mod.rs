@@ -3,8 +3,9 @@
 mod core_file;
 mod images;
 mod pages;
+mod single_file;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::fs::File;
 
 use anyhow::{Context, Result};
@@ -21,6 +22,7 @@ pub struct Dump {
     pub(crate) images: Vec<Image>,
     pub(crate) search: Search,
     pages: RefCell<Pages>,
+    embedded_runtime: OnceCell<Option<Image>>,
 }
 
 impl Dump {
@@ -31,12 +33,14 @@ impl Dump {
             core,
             search,
             pages: RefCell::default(),
+            embedded_runtime: OnceCell::new(),
         })
     }
 
     pub(crate) fn runtime(&self) -> Result<&Image> {
         (self.images.iter().find(|image| image.name() == RUNTIME))
-            .with_context(|| format!("the dump has no {RUNTIME}: it is not of a .NET process, or is of a single-file or Native AOT one"))
+            .or_else(|| self.embedded_runtime.get_or_init(|| self.embedded_runtime()).as_ref())
+            .with_context(|| format!("the dump has no {RUNTIME}: it is not of a .NET process, or is of a Native AOT one"))
     }
 
     pub(crate) fn image_at(&self, address: u64) -> Option<&Image> {

@@ -36,14 +36,9 @@ impl Runtime {
                 && dump.get::<u32>(pair[0]) == Some(parts.len() as u32)
                 && list() == Some(first)
         };
-        let path = &dump.runtime().ok()?.path;
         let mut mappings = dump
-            .core
-            .mappings
-            .iter()
-            .rev()
-            .filter(|it| it.path == *path)
-            .map(|it| &it.addresses);
+            .own_mappings(dump.image_at(dump.runtime().ok()?.base)?)
+            .rev();
         let end = mappings.next()?.end + LARGEST_DATA;
         let start = mappings
             .nth(1)?

@@ -11,13 +11,14 @@ use super::names::one_line;
 use super::types::Type;
 use crate::dac::records::ModuleData;
 use crate::dac::{Sos, Word, out};
+use crate::dump::Identity;
 
 const CORE_LIBRARY: &str = "System.Private.CoreLib";
 
 pub struct Module {
     pub address: u64,
     pub data: ModuleData,
-    /// Of its file, if it has one.
+    /// Of its file, if it has one. A single-file program counts as the folder of its assemblies.
     pub path: Option<String>,
     metadata: OnceCell<Option<Metadata>>,
     symbols: OnceCell<Option<Pdb>>,
@@ -68,24 +69,34 @@ impl Runtime {
     }
 
     fn new_module(&self, address: u64, data: ModuleData) -> Rc<Module> {
-        let path = match self.dump.image_at(data.base) {
+        let image = self.dump.image_at(data.base);
+        let path = match image {
             Some(image) => Some(image.path.to_string_lossy().into_owned()),
             None if data.is_dynamic != 0 => None,
             None => self.dac.name(Sos::PeFileName, data.file),
         };
-        Rc::new(Module {
+        let mut module = Module {
             address,
             data,
-            path: path.as_deref().map(one_line),
+            path: None,
             metadata: OnceCell::new(),
             symbols: OnceCell::new(),
-        })
+        };
+        let is_bundled = image.is_some_and(|it| !matches!(it.identity, Identity::Managed(_)));
+        let within =
+            is_bundled.then(|| format!("/{}.dll", self.declared_name(&module).unwrap_or_default()));
+        module.path = path.map(|path| one_line(&(path + &within.unwrap_or_default())));
+        Rc::new(module)
+    }
+
+    fn declared_name<'a>(&self, module: &'a Module) -> Option<&'a str> {
+        self.metadata(module)?.text(Table::Assembly, 1, 7)
     }
 
     /// The name of its assembly.
     pub fn module_name(&self, module: &Module) -> String {
         let file = module.path.as_deref().and_then(|it| it.rsplit('/').next());
-        let declared = || self.metadata(module)?.text(Table::Assembly, 1, 7);
+        let declared = || self.declared_name(module);
         let name = (file.map(|file| file.trim_end_matches(".dll"))).or_else(declared);
         let name = name.map(String::from).or_else(|| self.noted_name(module));
         one_line(name.as_deref().unwrap_or("<unnamed>"))
@@ -122,7 +133,7 @@ impl Runtime {
             metadata_size,
             ..
         } = module.data;
-        let in_file = || (self.dump.image_at(base)?.assembly(&self.dump.search))?.metadata();
+        let in_file = || self.dump.assembly_at(base)?.1.metadata();
         let in_dump = || Metadata::new(self.dump.bytes(metadata, metadata_size)?.into());
         let found = module.metadata.get_or_init(|| in_file().or_else(in_dump));
         if let (None, Some(path)) = (found, &module.path) {
@@ -135,7 +146,10 @@ impl Runtime {
     }
 
     pub fn symbols<'a>(&self, module: &'a Module) -> Option<&'a Pdb> {
-        let find = || (self.dump.image_at(module.data.base)?).symbols(&self.dump.search);
+        let find = || {
+            let (image, assembly) = self.dump.assembly_at(module.data.base)?;
+            image.symbols(&assembly, &self.dump.search)
+        };
         module.symbols.get_or_init(find).as_ref()
     }
 

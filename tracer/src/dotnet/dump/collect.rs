@@ -114,8 +114,32 @@ impl Request {
         stage
     }
 
-    /// Tries `preferred`, which saves a copy, and then the process's temporary folder.
+    /// A single-file program writes only Full dumps. One has all that a Heap dump would, but more
+    /// secrets than the smaller kinds.
     fn stage(
+        &self,
+        runtime: &Runtime,
+        preferred: Option<&Path>,
+        signals: Signals,
+    ) -> Result<Stage> {
+        match self.stage_as_asked(runtime, preferred, signals) {
+            Err(error) if error.to_string().contains("Only full dumps") => {
+                ensure!(
+                    matches!(self.kind, Kind::Heap),
+                    "a single-file program writes only dumps of `--type Full`"
+                );
+                let full = Self {
+                    kind: Kind::Full,
+                    ..*self
+                };
+                full.stage_as_asked(runtime, preferred, signals)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Tries `preferred`, which saves a copy, and then the process's temporary folder.
+    fn stage_as_asked(
         &self,
         runtime: &Runtime,
         preferred: Option<&Path>,

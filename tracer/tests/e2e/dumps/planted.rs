@@ -350,3 +350,55 @@ fn rare_faults() {
         assert_eq!(spaces["loader"]["collectible_contexts"], 1);
     }
 }
+
+#[test]
+fn a_self_contained_single_file_program() {
+    let (folder, home) = (
+        user_folder(),
+        xtask::dotnet::host(10).unwrap().with_file_name(""),
+    );
+    let runtime = xtask::dotnet::runtime_folder(10).unwrap();
+    let version = runtime.file_name().unwrap().display();
+    let rid = if cfg!(target_arch = "aarch64") {
+        "linux-arm64"
+    } else {
+        "linux-x64"
+    };
+    let host = format!(
+        "packs/Microsoft.NETCore.App.Host.{rid}/{version}/runtimes/{rid}/native/singlefilehost"
+    );
+    let dll = xtask::dotnet::compile(&repository("tracer/tests/workloads/faults.cs")).unwrap();
+    let sdk = xtask::dotnet::sdk_folder().unwrap();
+    let places = [&sdk, &home.join(host), &runtime, &dll, folder.path()];
+    (dotnet(10, "bundle").args(places.map(Path::display)))
+        .timeout(120)
+        .run();
+    std::fs::copy(dll.with_extension("pdb"), folder.path().join("faults.pdb")).unwrap();
+
+    let target = program(folder.path().join("faults").display())
+        .env("DOTNET_PROCESSOR_COUNT", 2)
+        .env("MALLOC_ARENA_MAX", 1)
+        .under(["prlimit", "--stack=524288"]);
+    let target = ready(target.as_user());
+    (collect(&target, "Mini", &folder.path().join("mini")).as_user())
+        .fails("only dumps of `--type Full`");
+    let dump = Dump::of(&target, "Heap");
+    dump.analyze(&["clrthreads"]).fails("no matching DAC");
+    let commands = ["diagnose", "name2ee faults!Planted.Entry"];
+    let out = (dump
+        .analyze(&commands)
+        .args(["--json", "--files"])
+        .arg(runtime.display()))
+    .run();
+    let answers = out.stderr_lacks("WARNING").json();
+    check_diagnosis(&answers[0]);
+    let frames = column(&answers[0]["findings"][0]["stacks"][0]["frames"], "/line");
+    assert!(
+        frames
+            .as_array()
+            .unwrap()
+            .contains(&json!(line_of("// deadlock"))),
+        "{frames}"
+    );
+    assert_eq!(answers[1]["matches"].as_array().unwrap().len(), 1);
+}
