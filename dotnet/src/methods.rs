@@ -5,8 +5,10 @@
 
 use std::collections::BTreeMap;
 use std::io::Read;
+use std::num::NonZeroU64;
+use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::ipc::{Provider, RUNDOWN_PROVIDER, RUNTIME_PROVIDER, Runtime, SessionConfig};
 use crate::nettrace::{Cursor, Event, Reader};
@@ -14,6 +16,7 @@ use crate::{Error, Result};
 
 /// Enough for a million methods. Later ones go unnamed.
 const MOST_BYTES: usize = 384 << 20;
+const TEXT_OVERHEAD: usize = 64;
 /// How many of the methods that once began at or below an address are looked at.
 const MOST_REPLACED: usize = 256;
 const LOADER: u64 = 0x8;
@@ -26,39 +29,35 @@ const AT_END: u64 = 0x100;
 pub struct Method {
     pub start: u64,
     pub size: u32,
-    /// The address of the runtime's `MethodDesc`.
-    pub id: u64,
     pub module_id: u64,
-    pub token: u32,
     /// With its namespace.
-    pub class: String,
-    pub name: String,
+    pub class: Arc<str>,
+    pub name: Arc<str>,
     /// As in `void  (int32,class System.String)`.
-    pub signature: String,
-    unloaded_at: Option<u64>,
+    pub signature: Arc<str>,
+    unloaded_at: Option<NonZeroU64>,
 }
 
 impl Method {
+    /// What one takes, with its place in a map and without its texts.
+    const BYTES: usize = size_of::<Self>() + 48;
+
     fn parse(mut from: Cursor<'_>) -> Option<Self> {
+        let text = |from: &mut Cursor<'_>| Some(String::from(from.utf16()?).into());
         Some(Self {
-            id: from.u64()?,
-            module_id: from.u64()?,
+            module_id: from.u64().and_then(|_id| from.u64())?,
             start: from.u64()?,
             size: from.u32().filter(|size| *size > 0)?,
-            token: from.u32()?,
-            class: from.u32().and_then(|_flags| from.utf16())?.into(),
-            name: from.utf16()?.into(),
-            signature: from.utf16()?.into(),
+            // After its token and its flags.
+            class: from.skip(8).and_then(|_| text(&mut from))?,
+            name: text(&mut from)?,
+            signature: text(&mut from)?,
             unloaded_at: None,
         })
     }
 
     fn contains(&self, address: u64) -> bool {
         address.wrapping_sub(self.start) < self.size.into()
-    }
-
-    fn bytes(&self) -> usize {
-        size_of::<Self>() + self.class.len() + self.name.len() + self.signature.len()
     }
 
     /// As in `(int32,class System.String)`.
@@ -79,9 +78,11 @@ pub struct Module {
 #[derive(Debug, Default)]
 pub struct Methods {
     /// The last method at each place, by its start. None overlap.
-    latest: BTreeMap<u64, Method>,
+    latest: BTreeMap<u64, Box<Method>>,
     /// Methods whose memory was used again, by their start and the time at which they went.
-    replaced: BTreeMap<(u64, u64), Method>,
+    replaced: BTreeMap<(u64, u64), Box<Method>>,
+    /// Most classes, names and signatures belong to many methods, which share them.
+    texts: HashSet<Arc<str>>,
     modules: HashMap<u64, Module>,
     bytes: usize,
 }
@@ -133,7 +134,7 @@ impl Methods {
             (RUNTIME_PROVIDER, 144) => {
                 let gone = Method::parse(event.raw());
                 if let Some(method) = gone.and_then(|gone| self.latest.get_mut(&gone.start)) {
-                    method.unloaded_at = Some(event.time);
+                    method.unloaded_at = NonZeroU64::new(event.time);
                 }
             }
             (RUNTIME_PROVIDER, 152) | (RUNDOWN_PROVIDER, 153 | 154) => {
@@ -144,25 +145,50 @@ impl Methods {
         true
     }
 
-    fn add(&mut self, method: Method, time: u64) {
-        if self.latest.get(&method.start) == Some(&method) {
+    fn add(&mut self, mut method: Method, time: u64) {
+        if self
+            .latest
+            .get(&method.start)
+            .is_some_and(|it| **it == method)
+        {
             return;
         }
         if self.bytes > MOST_BYTES {
             let replaced = std::mem::take(&mut self.replaced);
-            self.bytes -= replaced.values().map(Method::bytes).sum::<usize>();
+            replaced.into_values().for_each(|old| self.forget(*old));
         }
         let last = method.start.saturating_add(u64::from(method.size) - 1);
         while let Some((&start, old)) = self.latest.range(..=last).next_back()
             && (start >= method.start || old.contains(method.start))
             && let Some(old) = self.latest.remove(&start)
         {
-            let twin = (self.replaced).insert((start, old.unloaded_at.unwrap_or(time)), old);
-            self.bytes -= twin.map_or(0, |twin| twin.bytes());
+            let until = old.unloaded_at.map_or(time, u64::from);
+            if let Some(twin) = self.replaced.insert((start, until), old) {
+                self.forget(*twin);
+            }
         }
-        if self.bytes <= MOST_BYTES {
-            self.bytes += method.bytes();
-            self.latest.insert(method.start, method);
+        if self.bytes > MOST_BYTES {
+            return;
+        }
+        self.bytes += Method::BYTES;
+        for text in [&mut method.class, &mut method.name, &mut method.signature] {
+            if let Some(shared) = self.texts.get(text) {
+                *text = shared.clone();
+            } else {
+                self.bytes += TEXT_OVERHEAD + text.len();
+                self.texts.insert(text.clone());
+            }
+        }
+        self.latest.insert(method.start, method.into());
+    }
+
+    fn forget(&mut self, method: Method) {
+        self.bytes -= Method::BYTES;
+        for text in [method.class, method.name, method.signature] {
+            // The set has it too.
+            if Arc::strong_count(&text) == 2 && self.texts.remove(&text) {
+                self.bytes -= TEXT_OVERHEAD + text.len();
+            }
         }
     }
 
@@ -185,7 +211,7 @@ impl Methods {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Method> {
-        self.latest.values()
+        self.latest.values().map(|it| &**it)
     }
 
     /// The last method that was at an address.
@@ -201,7 +227,7 @@ impl Methods {
         (below.take(MOST_REPLACED))
             .filter(|((_, until), method)| time < *until && method.contains(address))
             .min_by_key(|((_, until), _)| *until)
-            .map(|(_, method)| method)
+            .map(|(_, method)| &**method)
             .or_else(|| self.find(address))
     }
 
@@ -212,7 +238,7 @@ impl Methods {
     /// As in `Shop.Orders.Add(int32)`.
     pub fn name(&self, method: &Method) -> String {
         let dot = if method.class.is_empty() { "" } else { "." };
-        [&method.class, dot, &method.name, method.parameters()].concat()
+        [&*method.class, dot, &method.name, method.parameters()].concat()
     }
 
     /// As in `Shop!Shop.Orders.Add(int32)`, the way that Microsoft's tools show a frame.
@@ -231,12 +257,14 @@ mod tests {
     fn memory_that_is_used_again_has_each_name_in_its_time() {
         let mut methods = Methods::default();
         for (name, start, size, time) in [("a", 10, 5, 1), ("b", 15, 5, 1), ("c", 12, 4, 7)] {
-            let name = name.into();
+            let (name, class, signature) = (name.into(), "".into(), "".into());
             methods.add(
                 Method {
                     start,
                     size,
                     name,
+                    class,
+                    signature,
                     ..Method::default()
                 },
                 time,
@@ -247,5 +275,11 @@ mod tests {
         };
         assert_eq!(names(6), ["", "a", "a", "b", "b"]);
         assert_eq!(names(7), ["", "", "c", "c", ""]);
+
+        // The three share an empty class and signature, which outlast the two that go.
+        assert_eq!(methods.texts.len(), 4);
+        let replaced = std::mem::take(&mut methods.replaced);
+        replaced.into_values().for_each(|old| methods.forget(*old));
+        assert_eq!(methods.bytes, Method::BYTES + 2 * TEXT_OVERHEAD + 1);
     }
 }

@@ -75,22 +75,22 @@ pub trait Symbols {
         visit: &mut dyn FnMut(&Frame<'_>),
     ) -> StackEnd;
 
-    /// The symbol that holds `address`: in the kernel, or else in the user address space that
-    /// [`sonde_dsl::ir::Input::AddressSpace`] named.
-    fn symbol(&mut self, address_space: Option<u64>, address: u64) -> Option<&str>;
-
-    /// Visits the same as a frame, which has its module and offset too.
+    /// Visits the symbol that holds `address`: in the kernel, or else in the user address space
+    /// that [`sonde_dsl::ir::Input::AddressSpace`] named.
     fn frame(
         &mut self,
         address_space: Option<u64>,
         address: u64,
         visit: &mut dyn FnMut(&Frame<'_>),
-    ) {
-        visit(&Frame {
-            address,
-            function: self.symbol(address_space, address),
-            ..Frame::default()
+    );
+
+    /// Only its name.
+    fn symbol(&mut self, address_space: Option<u64>, address: u64) -> Option<String> {
+        let mut name = None;
+        self.frame(address_space, address, &mut |frame| {
+            name = frame.function.map(String::from)
         });
+        name
     }
 }
 

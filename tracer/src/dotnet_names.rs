@@ -10,16 +10,11 @@ const MOST_FRAMES: usize = 100;
 pub struct WithDotnet<S> {
     dotnet: Names,
     others: S,
-    last_symbol: Option<String>,
 }
 
 impl<S> WithDotnet<S> {
     pub fn new(dotnet: Names, others: S) -> Self {
-        Self {
-            dotnet,
-            others,
-            last_symbol: None,
-        }
+        Self { dotnet, others }
     }
 }
 
@@ -63,21 +58,14 @@ impl<S: Symbols> Symbols for WithDotnet<S> {
         address: u64,
         visit: &mut dyn FnMut(&Frame<'_>),
     ) {
-        if address_space.is_none_or(|space| !self.dotnet.knows(space)) {
+        let Some(space) = address_space.filter(|&space| self.dotnet.knows(space)) else {
             return self.others.frame(address_space, address, visit);
-        }
+        };
+        let symbol = self.dotnet.symbol(space, address);
         visit(&Frame {
             address,
-            function: self.symbol(address_space, address),
+            function: symbol.as_ref().map(|it| &*it.name),
             ..Frame::default()
         });
-    }
-
-    fn symbol(&mut self, address_space: Option<u64>, address: u64) -> Option<&str> {
-        let Some(space) = address_space.filter(|&space| self.dotnet.knows(space)) else {
-            return self.others.symbol(address_space, address);
-        };
-        self.last_symbol = self.dotnet.symbol(space, address).map(|it| it.name);
-        self.last_symbol.as_deref()
     }
 }

@@ -12,7 +12,6 @@ use sonde_stacks::{self as stacks, End, Location, Processes, Symbolizer, Trace};
 pub struct MachineSymbols {
     processes: Processes,
     symbolizer: Symbolizer,
-    last_symbol: Option<String>,
 }
 
 impl MachineSymbols {
@@ -32,7 +31,6 @@ impl MachineSymbols {
         Self {
             symbolizer: Symbolizer::new(processes.clone(), options, describe_kernel),
             processes,
-            last_symbol: None,
         }
     }
 }
@@ -73,15 +71,6 @@ impl Symbols for MachineSymbols {
             End::Cut => StackEnd::Cut,
             End::Lost => StackEnd::Lost,
         }
-    }
-
-    fn symbol(&mut self, address_space: Option<u64>, address: u64) -> Option<&str> {
-        let mut name = None;
-        self.frame(address_space, address, &mut |frame| {
-            name = frame.function.map(String::from)
-        });
-        self.last_symbol = name;
-        self.last_symbol.as_deref()
     }
 
     fn frame(

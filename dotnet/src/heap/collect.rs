@@ -8,6 +8,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use super::events::HeapEvents;
+use super::headroom::headroom;
 use super::{HeapError, Snapshot};
 use crate::ipc::{Provider, RUNTIME_PROVIDER, Runtime, SessionConfig};
 use crate::nettrace::Reader;
@@ -40,9 +41,13 @@ pub fn collect(
         stacks: false,
         ..SessionConfig::new(vec![Provider::new(RUNTIME_PROVIDER, keywords, VERBOSE)])
     };
+    // Better to lose events, and so fail, than to get the process killed.
+    let room_mb = || headroom(runtime.pid()).map_or(u64::MAX, |bytes| bytes >> 20);
+    let room = room_mb();
+    let buffer_mb = (room / 2).clamp(1, BUFFER_MB.into()) as u32;
     let session = runtime.start(&config(
         GC | TYPE | HEAP_DUMP | TYPE_NAMES,
-        BUFFER_MB,
+        buffer_mb,
         LOADER,
     ))?;
     session.set_read_timeout(PAUSE)?;
@@ -83,6 +88,10 @@ pub fn collect(
         if events.objects() != arrived {
             (arrived, active_at) = (events.objects(), Instant::now());
             if told_at.elapsed() > PAUSE {
+                // We may count against the same limit.
+                if room_mb() < room / 4 {
+                    return Err(HeapError::NoRoom(room));
+                }
                 progress(arrived);
                 told_at = active_at;
             }
@@ -91,6 +100,9 @@ pub fn collect(
             let cause = format!("the process sent nothing of its heap for {seconds} s");
             return Err(HeapError::Incomplete(cause));
         }
+    }
+    if reader.lost() > 0 && buffer_mb < BUFFER_MB {
+        return Err(HeapError::NoRoom(room));
     }
     events.finish(&reader)
 }

@@ -21,11 +21,46 @@ const OBJECTS: u32 = 18;
 const REFERENCES: u32 = 19;
 const STATICS: u32 = 38;
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Object {
     size: u64,
     /// An index into [`HeapEvents::types`].
     ty: u32,
     references: u32,
+}
+
+/// Few objects differ in all three ways, so each is kept as the number of its kind.
+#[derive(Default)]
+struct Objects {
+    all: Vec<u32>,
+    kinds: Vec<Object>,
+    numbers: HashMap<Object, u32>,
+}
+
+impl Objects {
+    fn push(&mut self, object: Object) {
+        self.all
+            .push(*self.numbers.entry(object).or_insert_with(|| {
+                self.kinds.push(object);
+                self.kinds.len() as u32 - 1
+            }));
+    }
+
+    fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    fn at(&self, index: usize) -> &Object {
+        &self.kinds[self.all[index] as usize]
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &Object> {
+        (0..self.len()).map(|index| self.at(index))
+    }
 }
 
 #[derive(Default)]
@@ -47,7 +82,7 @@ struct Static {
 #[derive(Default)]
 pub(super) struct HeapEvents {
     addresses: Vec<u64>,
-    objects: Vec<Object>,
+    objects: Objects,
     references: Vec<u64>,
     /// The number of the next batch of objects, and of references.
     next_batch: [u32; 2],
@@ -332,7 +367,7 @@ impl Labels {
 /// Finds objects by address. The walk gives them in long ascending runs, one for each region.
 struct AddressIndex<'a> {
     addresses: &'a [u64],
-    objects: &'a [Object],
+    objects: &'a Objects,
     /// By address: the first and the count of some neighbours.
     blocks: Vec<(u64, Node, u32)>,
 }
@@ -343,7 +378,7 @@ impl<'a> AddressIndex<'a> {
     /// A step this long may pass over a region that the walk visits at another time.
     const LONGEST_STEP: u64 = 4096;
 
-    fn new(addresses: &'a [u64], objects: &'a [Object]) -> Self {
+    fn new(addresses: &'a [u64], objects: &'a Objects) -> Self {
         let runs = addresses.chunk_by(|a, b| b.wrapping_sub(*a) < Self::LONGEST_STEP);
         let (mut blocks, mut first) = (Vec::new(), 0);
         for block in runs.flat_map(|run| run.chunks(Self::BLOCK)) {
@@ -363,7 +398,7 @@ impl<'a> AddressIndex<'a> {
         let (_, first, count) = self.blocks[after.checked_sub(1)?];
         let block = &self.addresses[first as usize..][..count as usize];
         let node = first as usize + block.partition_point(|&it| it <= address).checked_sub(1)?;
-        (address.wrapping_sub(self.addresses[node]) < self.objects[node].size)
+        (address.wrapping_sub(self.addresses[node]) < self.objects.at(node).size)
             .then_some(node as Node)
     }
 }

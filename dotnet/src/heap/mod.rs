@@ -5,6 +5,7 @@ mod dominators;
 mod events;
 mod file;
 mod graph;
+mod headroom;
 mod paths;
 #[cfg(test)]
 mod tests;
@@ -42,6 +43,11 @@ pub enum HeapError {
     BadFile(&'static str),
     #[error("the heap is too large: {0}")]
     TooLarge(&'static str),
+    #[error(
+        "the snapshot does not fit in the {0} MiB that the process's memory limit leaves; \
+         take a dump, which goes straight to a file"
+    )]
+    NoRoom(u64),
     #[error(transparent)]
     Io(#[from] std::io::Error),
 }

@@ -52,8 +52,11 @@ impl Symbols for Fixed {
         StackEnd::Cut
     }
 
-    fn symbol(&mut self, _: Option<u64>, _: u64) -> Option<&str> {
-        None
+    fn frame(&mut self, _: Option<u64>, address: u64, visit: &mut dyn FnMut(&Frame<'_>)) {
+        visit(&Frame {
+            address,
+            ..Frame::default()
+        });
     }
 }
 

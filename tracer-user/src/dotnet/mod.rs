@@ -1,5 +1,6 @@
 //! The feed for `dotnet` probes: EventPipe sessions, or a recorded trace.
 
+mod bytes;
 mod cpu;
 mod endpoint;
 mod event;

@@ -202,7 +202,7 @@ impl Code {
         let method = (methods.find(address.wrapping_sub(1))).or_else(|| methods.find(address))?;
         let dot = if method.class.is_empty() { "" } else { "." };
         Some(Symbol {
-            name: [&method.class, dot, &method.name].concat(),
+            name: [&*method.class, dot, &method.name].concat(),
             module: methods.module(method.module_id).map(|it| it.path.clone()),
         })
     }

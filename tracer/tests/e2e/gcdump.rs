@@ -100,3 +100,25 @@ fn an_incomplete_snapshot_is_refused() {
     gcdump("report /etc/passwd").fails("not a valid .gcdump file");
     gcdump("report /dev/zero").fails("not a valid .gcdump file");
 }
+
+/// The files are those of a container with 4 MiB left, in a folder that only sonde sees.
+#[test]
+fn a_snapshot_that_would_pass_the_memory_limit_fails_instead() {
+    let mut target = dotnet(10, "leaks").spawn();
+    target.send_line("300000");
+    target.wait_for("orders");
+    let folder = user_folder();
+    let collect = |limit: &str| {
+        let container = format!(
+            "mount -t tmpfs none /sys/fs/cgroup && cd /sys/fs/cgroup && echo {limit} >memory.max && \
+             echo 104857600 >memory.current && echo inactive_file 2097152 >memory.stat && exec \"$@\""
+        );
+        sonde(["dotnet", "gcdump", "collect", "-p"])
+            .arg(target.pid())
+            .arg("-o")
+            .arg(folder.path().join("a.gcdump").display())
+            .under(["unshare", "-m", "sh", "-c", &container, "sh"])
+    };
+    collect("106954752").fails("does not fit in the 4 MiB");
+    collect("max").run();
+}

@@ -13,10 +13,11 @@ const TICK: &str = "dotnet:Bench-Emitter:Tick";
 const MOST_BYTES: f64 = (20 << 20) as f64;
 
 /// Each has a name, a runtime, a number of events, and a body that counts them.
-const CASES: [(&str, u32, u64, &str); 4] = [
+const CASES: [(&str, u32, u64, &str); 5] = [
     ("count", 10, 30_000_000, "@ = count();"),
     ("count-8", 8, 5_000_000, "@ = count();"),
     ("field", 10, 10_000_000, "@[args.number % 8]++;"),
+    ("sorted", 10, 10_000_000, "if (args.number >= @) { @++; }"),
     ("ustack", 10, 5_000_000, "@[ustack] = count();"),
 ];
 

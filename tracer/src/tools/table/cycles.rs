@@ -54,13 +54,8 @@ impl Graph {
             };
             let name = |values: &mut Values, (_, address): Lock| {
                 let space = asleep.address_space(owner.tid);
-                let name = space.and_then(|space| {
-                    values
-                        .names
-                        .symbols()
-                        .symbol(Some(space), address)
-                        .map(String::from)
-                });
+                let name =
+                    space.and_then(|space| values.names.symbols().symbol(Some(space), address));
                 Datum::Text(name.unwrap_or_else(|| format!("{address:#x}")).into())
             };
             let comm = sonde_procfs::text(owner.tid as u32, "comm").unwrap_or_default();
