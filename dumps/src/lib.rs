@@ -15,7 +15,7 @@ mod session;
 pub mod store;
 
 pub use dac::serve as serve_dac;
-pub use dump::{Dump, Search};
+pub use dump::{Asleep, Dump, Search};
 pub use output::{Format, WriteError};
 pub use session::{Next, Session};
 

@@ -9,6 +9,7 @@ use std::{fs, io};
 pub struct MapsEntry {
     pub start: u64,
     pub end: u64,
+    pub readable: bool,
     pub executable: bool,
     pub file_offset: u64,
     /// Major and minor.
@@ -46,7 +47,7 @@ fn parse_line(line: &[u8]) -> Option<MapsEntry> {
     let mut field = || str::from_utf8(fields.next()?).ok();
     let hex = |text: &str| u64::from_str_radix(text, 16).ok();
     let (start, end) = field()?.split_once('-')?;
-    let executable = field()?.contains('x');
+    let permissions = field()?;
     let file_offset = hex(field()?)?;
     let (major, minor) = field()?.split_once(':')?;
     let inode = field()?.parse().ok()?;
@@ -54,7 +55,8 @@ fn parse_line(line: &[u8]) -> Option<MapsEntry> {
     Some(MapsEntry {
         start: hex(start)?,
         end: hex(end)?,
-        executable,
+        readable: permissions.contains('r'),
+        executable: permissions.contains('x'),
         file_offset,
         device: (hex(major)? as u32, hex(minor)? as u32),
         inode,

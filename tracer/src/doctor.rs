@@ -220,7 +220,7 @@ fn uses(ebpf: bool, perf: bool, ptrace: bool) -> Vec<Check> {
         first(
             "profile, top",
             &[by_ebpf, (perf, "with perf events"), by_polling],
-            "eBPF, perf events or ptrace",
+            "eBPF, perf events or ptrace, except for .NET",
         ),
         first(
             "offcputime, locks",

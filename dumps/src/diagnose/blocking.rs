@@ -52,8 +52,11 @@ fn starvation(runtime: &Runtime, queued: &[Queued]) -> Result<Option<Finding>> {
     let blocked: Vec<_> = (busy.iter().copied())
         .filter(|it| Activity::of(runtime, it).is_blocked())
         .collect();
+    // A worker whose stack could not be taken was running.
+    let is_unseen = |it: &&Thread| it.is_pool_worker() && runtime.native(it).is_none();
+    let busy = busy.len() + runtime.live_threads().filter(is_unseen).count();
     let has_no_room = pool.running >= pool.goal.min(pool.workers);
-    if queued.is_empty() || !has_no_room || blocked.len() * 2 <= busy.len() {
+    if queued.is_empty() || !has_no_room || blocked.len() * 2 <= busy {
         return Ok(None);
     }
     let growth = match pool.workers >= pool.maximum {
@@ -89,7 +92,7 @@ fn starvation(runtime: &Runtime, queued: &[Queued]) -> Result<Option<Finding>> {
         summary: format!(
             "Thread pool starvation: {} of {} busy workers are blocked, with {} queued",
             blocked.len(),
-            busy.len(),
+            busy,
             counted(queued.len(), "item")
         ),
         details,

@@ -26,9 +26,9 @@ pub struct CoreFile {
     pub mappings: Vec<Mapping>,
 }
 
-struct Segment {
-    addresses: Range<u64>,
-    offset: u64,
+pub struct Segment {
+    pub addresses: Range<u64>,
+    pub offset: u64,
 }
 
 pub struct Mapping {
@@ -46,6 +46,27 @@ pub struct NativeThread {
 }
 
 impl NativeThread {
+    /// With no more registers than /proc shows.
+    pub(super) fn seen(id: u32, asleep: Option<super::Asleep>) -> Self {
+        let mut registers = [0; 27];
+        registers[15] = asleep
+            .and_then(|it| it.syscall)
+            .unwrap_or(-1)
+            .cast_unsigned();
+        registers[16] = asleep.map_or(0, |it| it.instruction_pointer);
+        registers[19] = asleep.map_or(0, |it| it.stack_pointer);
+        Self {
+            id,
+            signal: 0,
+            registers,
+        }
+    }
+
+    /// False if it ran while it was copied.
+    pub fn has_place(&self) -> bool {
+        self.stack_pointer() != 0
+    }
+
     /// A debugger that writes a dump has stopped the threads with a signal.
     pub fn has_crashed(&self) -> bool {
         !matches!(self.signal.into(), 0 | libc::SIGSTOP)
@@ -129,15 +150,24 @@ impl CoreFile {
             }
         }
         ensure!(!threads.is_empty(), "the dump has no threads");
+        drop(reader);
+        Ok(Self::of_parts(file, segments, threads, mappings))
+    }
+
+    pub(super) fn of_parts(
+        file: File,
+        mut segments: Vec<Segment>,
+        threads: Vec<NativeThread>,
+        mut mappings: Vec<Mapping>,
+    ) -> Self {
         segments.sort_by_key(|segment| segment.addresses.start);
         mappings.sort_by_key(|mapping| mapping.addresses.start);
-        drop(reader);
-        Ok(Self {
+        Self {
             file,
             segments,
             threads,
             mappings,
-        })
+        }
     }
 
     fn segment(&self, address: u64) -> Option<&Segment> {

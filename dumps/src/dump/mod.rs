@@ -4,6 +4,7 @@ mod core_file;
 mod images;
 mod pages;
 mod single_file;
+mod unpaused;
 
 use std::cell::{OnceCell, RefCell};
 use std::fs::File;
@@ -14,6 +15,7 @@ pub(crate) use self::core_file::{CoreFile, NativeThread, containing};
 pub use self::images::Search;
 pub(crate) use self::images::{Identity, Image, RUNTIME, map};
 pub(crate) use self::pages::{PAGE, Page, Pages};
+pub use self::unpaused::Asleep;
 use crate::record::Plain;
 
 pub struct Dump {
@@ -27,14 +29,17 @@ pub struct Dump {
 
 impl Dump {
     pub fn new(file: File, search: Search) -> Result<Self> {
-        let core = CoreFile::new(file)?;
-        Ok(Self {
+        Ok(Self::of_core(CoreFile::new(file)?, search))
+    }
+
+    fn of_core(core: CoreFile, search: Search) -> Self {
+        Self {
             images: Image::all(&core),
             core,
             search,
             pages: RefCell::default(),
             embedded_runtime: OnceCell::new(),
-        })
+        }
     }
 
     pub(crate) fn runtime(&self) -> Result<&Image> {

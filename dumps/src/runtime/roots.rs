@@ -76,7 +76,7 @@ impl Runtime {
     /// `None` if the DAC crashes, as that of .NET 10 does on a thread that is throwing.
     fn exact_roots(&self, thread: &Thread) -> Option<Vec<Root>> {
         const INTERIOR: u32 = 1;
-        let id = thread.number.map(|_| u64::from(thread.data.os_id));
+        let id = self.native(thread).map(|it| u64::from(it.id));
         let found = self
             .dac
             .survive(|dac| dac.enumerate(Sos::StackReferences, &[id?]))?;

@@ -107,7 +107,7 @@ impl Runtime {
     }
 
     pub fn native(&self, thread: &Thread) -> Option<&NativeThread> {
-        self.dump.core.threads.get(thread.number?)
+        (self.dump.core.threads.get(thread.number?)).filter(|it| it.has_place())
     }
 
     pub fn thread_name(&self, thread: &Thread) -> Option<String> {
@@ -155,9 +155,7 @@ impl Runtime {
     }
 
     fn walk_stack(&self, thread: &Thread) -> Stack {
-        let walked = self
-            .dac
-            .survive(|dac| dac.frames(thread.number.map(|_| thread.data.os_id)?));
+        let walked = self.dac.survive(|dac| dac.frames(self.native(thread)?.id));
         // The DAC refuses a thread that has no managed frames.
         let (raw, is_whole) =
             walked.map_or((Vec::new(), false), |it| it.unwrap_or((Vec::new(), true)));

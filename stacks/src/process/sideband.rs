@@ -134,6 +134,7 @@ impl Report {
                 let (path, deleted) =
                     maps::parse_path(body.get(64..)?.split(|&byte| byte == 0).next()?);
                 Change::Mapped(MapsEntry {
+                    readable: true,
                     start: word(8)?,
                     end: word(8)?.checked_add(word(16)?)?,
                     executable: true,

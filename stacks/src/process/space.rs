@@ -183,6 +183,7 @@ mod tests {
     fn mapping(start: u64, end: u64, file_offset: u64, inode: u64) -> Mapping {
         let (device, path) = ((0, 0), "/file".into());
         MapsEntry {
+            readable: true,
             start,
             end,
             executable: true,

@@ -53,6 +53,13 @@ pub struct Request {
     crashreport: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the runtime needs ptrace to write a dump, and is refused it: by a seccomp filter, or because a \
+     debugger holds the process. `sonde dotnet diagnose` without -o, `gcdump` and `stack` need none"
+)]
+pub struct NoPtrace;
+
 impl Request {
     pub fn of(kind: Kind) -> Self {
         Self {
@@ -133,6 +140,12 @@ impl Request {
                     ..*self
                 };
                 full.stage_as_asked(runtime, preferred, signals)
+            }
+            Err(error)
+                if error.to_string().contains("ptrace(ATTACH")
+                    && error.to_string().contains("not permitted") =>
+            {
+                Err(NoPtrace.into())
             }
             outcome => outcome,
         }

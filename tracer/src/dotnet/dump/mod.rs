@@ -5,16 +5,18 @@ mod collect;
 mod progress;
 mod prompt;
 mod stage;
+mod unpaused;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 use sonde_dotnet::ipc::Runtime;
 
 pub use self::analyze::open;
 use self::analyze::{HOST, Reading, host};
+use self::collect::NoPtrace;
 pub use self::collect::{Kind, Request};
 pub use self::stage::sweep;
 use super::target::Target;
@@ -132,13 +134,20 @@ pub fn diagnose(words: &[OsString]) -> Result<u8> {
         output.as_deref().is_none_or(collect::is_replaceable),
         "-o takes a plain file"
     );
-    let file = match &output {
-        Some(path) => request.save(&runtime, path)?,
-        None => request.unnamed(&runtime)?,
+    let search = || sonde_dumps::Search {
+        root: sonde_stacks::file::Root::of_process(runtime.pid()).unwrap_or_default(),
+        ..reading.search(output.as_deref().unwrap_or("/".as_ref()))
     };
-    let mut search = reading.search(output.as_deref().unwrap_or("/".as_ref()));
-    search.root = sonde_stacks::file::Root::of_process(runtime.pid()).unwrap_or_default();
-    reading.diagnose(sonde_dumps::Dump::new(file, search)?)
+    let file = match &output {
+        Some(path) => request.save(&runtime, path),
+        None => request.unnamed(&runtime),
+    };
+    let dump = match file {
+        Err(error) if error.is::<NoPtrace>() && output.is_none() => (unpaused::copy(&runtime, search))
+            .context("the runtime may not use ptrace to write a dump, and no copy could be made; `sonde dotnet stack report` still works")?,
+        file => sonde_dumps::Dump::new(file?, search())?,
+    };
+    reading.diagnose(dump)
 }
 
 pub const HOST_TOOL: super::Tool = super::Tool {

@@ -402,3 +402,22 @@ fn a_self_contained_single_file_program() {
     );
     assert_eq!(answers[1]["matches"].as_array().unwrap().len(), 1);
 }
+
+#[test]
+fn a_process_that_may_not_use_ptrace_is_diagnosed_as_it_runs() {
+    let locked_down = |command: Cmd| {
+        command
+            .under([workload_path("refuse"), "ptrace".into()])
+            .as_user()
+    };
+    for version in [8, 10] {
+        let target = dotnet(version, "faults").env("DOTNET_PROCESSOR_COUNT", 2);
+        let target = ready(locked_down(target));
+        let folder = user_folder();
+        locked_down(collect(&target, "Heap", &folder.path().join("app.dump")))
+            .fails("needs ptrace");
+        let diagnose = sonde(["dotnet", "diagnose", "--json"]).arg(target.pid());
+        let out = locked_down(diagnose).timeout(180).run();
+        check_diagnosis(&out.stderr_has("copied the process as it ran").json()[0]);
+    }
+}
