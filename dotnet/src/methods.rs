@@ -30,6 +30,7 @@ pub struct Method {
     pub start: u64,
     pub size: u32,
     pub module_id: u64,
+    pub token: u32,
     /// With its namespace.
     pub class: Arc<str>,
     pub name: Arc<str>,
@@ -48,8 +49,8 @@ impl Method {
             module_id: from.u64().and_then(|_id| from.u64())?,
             start: from.u64()?,
             size: from.u32().filter(|size| *size > 0)?,
-            // After its token and its flags.
-            class: from.skip(8).and_then(|_| text(&mut from))?,
+            token: from.u32()?,
+            class: from.u32().and_then(|_flags| text(&mut from))?,
             name: text(&mut from)?,
             signature: text(&mut from)?,
             unloaded_at: None,

@@ -106,6 +106,20 @@ impl Dump {
             threads.push(NativeThread::seen(id, asleep));
         }
         rest.into_iter().try_for_each(|it| copier.copy(it))?;
+        // What was copied may point into memory that was mapped meanwhile.
+        let later = maps::read(pid).context("its mappings cannot be read")?;
+        for entry in later.iter().filter(|it| is_wanted(it)) {
+            let mut start = entry.start;
+            let first = entries.partition_point(|it| it.end <= entry.start);
+            for known in entries[first..]
+                .iter()
+                .take_while(|it| it.start < entry.end)
+            {
+                copier.copy(start..known.start)?;
+                start = known.end;
+            }
+            copier.copy(start..entry.end)?;
+        }
         copier.copy.set_len(copier.length)?;
 
         let files = entries.into_iter().filter(|it| it.path.is_absolute());

@@ -421,3 +421,22 @@ fn a_process_that_may_not_use_ptrace_is_diagnosed_as_it_runs() {
         check_diagnosis(&out.stderr_has("copied the process as it ran").json()[0]);
     }
 }
+
+/// Several objects share the walk back along a list, and one alone does not.
+#[test]
+fn long_paths_are_the_same_for_one_object_and_for_many() {
+    let dump = Dump::of(&ready(faults(10, &["200000"])), "Heap");
+    let [many] = dump.answers(["dumpheap -type Planted.Link | first 300 | gcroot"]);
+    let rows = [0, 1, 63, 64, 299].map(|at| &many["paths"][at]);
+    let commands = rows.map(|row| format!("gcroot {}", text(&row["address"])));
+    for (row, one) in rows
+        .iter()
+        .zip(dump.answers(commands.each_ref().map(String::as_str)))
+    {
+        assert!(
+            row["path"]["steps"][12]["skipped"].as_u64() > Some(64),
+            "{row}"
+        );
+        assert_eq!(row["path"], one["paths"][0]["path"]);
+    }
+}
