@@ -3,12 +3,14 @@
 //! A thread can give itself a name of any bytes, and that name is in most of these files. One that
 //! has exited gives `None`, or nothing.
 
+mod cpus;
 mod stat;
 mod status;
 
 use std::fs::{self, File};
 use std::io::Read;
 
+pub use cpus::{CpuWatch, online_cpus, present_cpus};
 pub use stat::{Stat, Usage};
 pub use status::Status;
 

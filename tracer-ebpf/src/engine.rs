@@ -204,6 +204,10 @@ impl Engine for KernelEngine {
         Ok(())
     }
 
+    fn take_warnings(&mut self) -> Vec<EngineError> {
+        self.attacher.follow_cpus()
+    }
+
     fn faults(&mut self) -> Vec<Fault> {
         let mut faults = self.faults.read(&self.loaded);
         faults.extend(self.attacher.missed());

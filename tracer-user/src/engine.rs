@@ -247,6 +247,9 @@ impl Engine for UserEngine {
 
     fn take_warnings(&mut self) -> Vec<EngineError> {
         let mut warnings = self.feed.take_warnings();
+        if let Some(kernel) = &mut self.runner.kernel {
+            warnings.extend(kernel.engine.take_warnings());
+        }
         // It came too late to end the run.
         warnings.extend(self.failure.take_if(|_| self.phase != Phase::Attached));
         warnings

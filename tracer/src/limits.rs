@@ -34,6 +34,25 @@ pub fn with_deep_stack(work: impl FnOnce() -> u8 + Send) -> u8 {
     })
 }
 
+/// With fewer descriptors, a file that cannot be opened would pass for one that is not there.
+pub fn require_descriptors() -> anyhow::Result<()> {
+    const FEWEST: u64 = 10;
+    let too_few = || {
+        getrlimit(Resource::Nofile)
+            .current
+            .filter(|&most| most < FEWEST)
+    };
+    if too_few().is_some() {
+        raise_for_tracing();
+    }
+    match too_few() {
+        Some(most) => {
+            anyhow::bail!("the limit on open files is {most}. Raise it with 'ulimit -n'.")
+        }
+        None => Ok(()),
+    }
+}
+
 /// Each probe takes descriptors, and before Linux 5.11 maps count as locked memory. Where a limit
 /// cannot be raised and then matters, the engine says so.
 pub fn raise_for_tracing() {

@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal, Write};
 
 use sonde_dsl::diagnostic::{Diagnostic, Severity};
 use sonde_dsl::source::Sources;
+use sonde_report::script::for_terminal;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Log {
@@ -32,15 +33,20 @@ impl Log {
     }
 
     pub fn warning(self, message: impl Display) {
-        self.rendered(Severity::Warning, &format!("WARNING: {message}\n"));
+        self.escaped(Severity::Warning, &format!("WARNING: {message}\n"));
     }
 
     pub fn error(self, message: impl Display) {
-        self.rendered(Severity::Error, &format!("ERROR: {message}\n"));
+        self.escaped(Severity::Error, &format!("ERROR: {message}\n"));
     }
 
     pub fn diagnostic(self, diagnostic: &Diagnostic, sources: &Sources) {
-        self.rendered(diagnostic.severity, &diagnostic.render(sources));
+        self.escaped(diagnostic.severity, &diagnostic.render(sources));
+    }
+
+    /// A message may name a traced program's files and functions.
+    fn escaped(self, severity: Severity, text: &str) {
+        self.rendered(severity, &for_terminal(text.as_bytes()));
     }
 
     /// Shows a message whose first line names its severity.

@@ -47,6 +47,7 @@ fn main() -> ExitCode {
 
 /// Does what the command line asks, and returns the exit status.
 fn dispatch(words: &[OsString]) -> anyhow::Result<u8> {
+    limits::require_descriptors()?;
     let name = words.first().and_then(|word| Path::new(word).file_name());
     let name = name.and_then(|name| name.to_str()).unwrap_or("sonde");
     if let Some(tool) = Tool::named(name) {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use foldhash::{HashMap, HashSet};
-use sonde_procfs::processes;
+use sonde_procfs::{Status, processes};
 
 use crate::procfs::{self, Stat};
 
@@ -47,18 +47,81 @@ pub struct Census {
     target: Target,
     /// Whether each process that has been met belongs to the target.
     known: HashMap<u32, bool>,
+    /// When each thread or process that the user named began, which tells it from a later one with its id.
+    named: HashMap<u32, Option<u64>>,
+    /// The newest id at the last call of [`Self::news`].
+    newest: Option<u32>,
+    /// Ids that were not in /proc at that call, as one that is being started is not yet.
+    unborn: Vec<u32>,
+    calls_since_count: u32,
+}
+
+/// More new ids than this are not looked at one by one.
+const MOST_NEWS: u32 = 64;
+/// A full count is the remedy for whatever the look at new ids misses.
+const CALLS_PER_COUNT: u32 = 50;
+
+fn started(id: u32) -> Option<u64> {
+    Some(Stat::read(id)?.started)
 }
 
 impl Census {
     pub fn new(target: &Target) -> Self {
+        let ids = match &target.selection {
+            Selection::Processes(ids) | Selection::Threads(ids) => &ids[..],
+            _ => &[],
+        };
         Self {
             target: target.clone(),
             known: HashMap::default(),
+            named: ids.iter().map(|&id| (id, started(id))).collect(),
+            newest: None,
+            unborn: Vec::new(),
+            calls_since_count: 0,
         }
+    }
+
+    /// The threads that have started since the last call, and perhaps others. Listing all of /proc
+    /// each time would cost more than everything else.
+    pub fn news(&mut self) -> Vec<(u32, u32)> {
+        let newest = procfs::newest_id();
+        let ids = std::mem::replace(&mut self.newest, newest).zip(newest);
+        if ids.is_some_and(|(last, newest)| last == newest) && self.unborn.is_empty() {
+            return Vec::new();
+        }
+        let is_family = self.target.follows_children && self.target.is_named();
+        let is_few = |&(last, newest): &(u32, u32)| newest.wrapping_sub(last) <= MOST_NEWS;
+        let is_count_due = self.calls_since_count >= CALLS_PER_COUNT;
+        let Some((last, newest)) = ids.filter(is_few).filter(|_| is_family && !is_count_due) else {
+            (self.calls_since_count, self.unborn) = (0, Vec::new());
+            return self.threads();
+        };
+        self.calls_since_count += 1;
+        let mut news = Vec::new();
+        for id in std::mem::take(&mut self.unborn)
+            .into_iter()
+            .chain(last + 1..=newest)
+        {
+            let Some((pid, status)) = Status::read(id).and_then(|it| Some((it.process()?, it)))
+            else {
+                self.unborn.extend((id > last).then_some(id));
+                continue;
+            };
+            if pid == id {
+                let parent = status.numbers("PPid").next();
+                let is_heir = parent.is_some_and(|it| self.known.get(&it) == Some(&true));
+                self.known.insert(pid, is_heir);
+            }
+            news.extend((self.known.get(&pid) == Some(&true)).then_some((pid, id)));
+        }
+        news
     }
 
     /// Each thread's process and its own id.
     pub fn threads(&mut self) -> Vec<(u32, u32)> {
+        if let Selection::Processes(ids) | Selection::Threads(ids) = &mut self.target.selection {
+            ids.retain(|&id| self.named.get(&id) == Some(&started(id)));
+        }
         let pids = match self.target.selection.clone() {
             Selection::Threads(tids) => {
                 let with_process = |tid| Some((procfs::status_number(tid, "Tgid")?, tid));

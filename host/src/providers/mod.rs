@@ -136,9 +136,9 @@ impl Request<'_> {
             name: if name.is_empty() {
                 provider.clone()
             } else {
-                format!("{provider}:{name}")
+                format!("{provider}:{}", as_text(name))
             },
-            function: function.map(Into::into),
+            function: function.map(as_text),
             target,
         }
     }
@@ -204,4 +204,16 @@ pub fn expand(machine: &Machine, text: &str) -> Result<Vec<ProbePoint>> {
         ..point
     };
     Ok(points.into_iter().map(relabel).collect())
+}
+
+/// A program chooses its own names, and `probe` and `func` are printed as the script's own text is.
+fn as_text(name: &str) -> String {
+    let mut text = String::with_capacity(name.len());
+    for character in name.chars() {
+        match character.is_control() {
+            true => text += &format!("\\x{:02x}", u32::from(character)),
+            false => text.push(character),
+        }
+    }
+    text
 }

@@ -40,7 +40,10 @@ pub fn of_process(pid: u32) -> Result<Vec<CodeFile>, String> {
     entries.retain(|entry| entry.executable && entry.inode != 0);
     entries.sort_by_key(|entry| (Some(entry.inode) != program, entry.device, entry.inode));
     entries.dedup_by_key(|entry| (entry.device, entry.inode));
-    let file = |entry: &maps::MapsEntry| match is_ours && !entry.deleted {
+    // Any other path would not come through a probe's name unchanged.
+    let is_odd = |c: char| c.is_control() || "\\\"*?".contains(c);
+    let is_plain = |path: &Path| path.to_str().is_some_and(|path| !path.contains(is_odd));
+    let file = |entry: &maps::MapsEntry| match is_ours && !entry.deleted && is_plain(&entry.path) {
         true => code_file(&entry.path, &entry.path),
         false => code_file(
             &entry.path,

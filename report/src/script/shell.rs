@@ -57,7 +57,7 @@ impl Values<'_> {
                     conversion.style,
                     Style::Character | Style::Text | Style::GfpFlags
                 );
-            if is_number || matches!(ty, Type::Interned(_)) {
+            if is_number || (matches!(ty, Type::Interned(_)) && !self.is_from_a_probe(&text)) {
                 body.extend(text);
                 continue;
             }
@@ -81,6 +81,15 @@ impl Values<'_> {
         }
         let script = [prologue, body].concat();
         Ok(ShellCommand { script, arguments })
+    }
+
+    /// Whether interned text may be from `probe` or `func`, and so a traced program's choice.
+    fn is_from_a_probe(&self, text: &[u8]) -> bool {
+        let text = String::from_utf8_lossy(text);
+        let points = self.program.probes.iter().flat_map(|probe| &probe.points);
+        let mut names = (points.filter(|point| point.kind.is_in_user_code()))
+            .flat_map(|point| point.function.iter().chain([&point.name]));
+        !text.trim().is_empty() && names.any(|name| name.contains(text.trim()))
     }
 }
 

@@ -14,7 +14,7 @@ use foldhash::{HashMap, HashSet};
 use crate::module::Module;
 use crate::runtime::{SourceFrame, SourceFrames};
 use crate::trace::Location;
-pub use sideband::{Report, online_cpus};
+pub use sideband::Report;
 use space::MappedFile;
 pub use space::SpaceId;
 pub(crate) use tracker::Tracker;

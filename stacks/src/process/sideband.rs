@@ -7,6 +7,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use perf_event::events::Software;
 use perf_event::{Builder, Clock, SampleFlag, Sampler};
+use sonde_procfs::{CpuWatch, online_cpus};
 
 use crate::maps::{self, MapsEntry};
 
@@ -41,12 +42,21 @@ pub enum Change {
 }
 
 pub struct Sideband {
-    rings: Vec<Sampler>,
+    /// Each with its CPU.
+    rings: Vec<(usize, Sampler)>,
+    cpus: CpuWatch,
 }
 
 impl Sideband {
     /// Reports on every process.
     pub fn open() -> io::Result<Self> {
+        let (rings, cpus) = (Vec::new(), CpuWatch::start());
+        let mut sideband = Self { rings, cpus };
+        sideband.add_rings(&online_cpus()).map(|()| sideband)
+    }
+
+    fn add_rings(&mut self, cpus: &[usize]) -> io::Result<()> {
+        self.rings.retain(|(cpu, _)| !cpus.contains(cpu));
         let mut builder = Builder::new(Software::DUMMY);
         builder
             .any_pid()
@@ -60,19 +70,18 @@ impl Sideband {
             .comm_exec(true)
             .task(true);
         builder.sample(SampleFlag::TIME).sample_id_all(true);
-        let mut rings = Vec::new();
-        for cpu in online_cpus() {
+        for &cpu in cpus {
             match builder.one_cpu(cpu).build() {
-                Ok(counter) => rings.push(counter.sampled(RING_BYTES)?),
+                Ok(counter) => self.rings.push((cpu, counter.sampled(RING_BYTES)?)),
                 Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {} // Offline.
                 Err(error) => return Err(error),
             }
         }
-        Ok(Self { rings })
+        Ok(())
     }
 
     pub fn descriptors(&self) -> io::Result<Vec<OwnedFd>> {
-        self.rings.iter().map(duplicate).collect()
+        self.rings.iter().map(|(_, ring)| duplicate(ring)).collect()
     }
 
     /// All that is waiting, oldest first.
@@ -83,7 +92,7 @@ impl Sideband {
         let mut reports = Vec::new();
         for _ in 0..MOST_PASSES {
             let before = reports.len();
-            for ring in &mut self.rings {
+            for (_, ring) in &mut self.rings {
                 while let Some(record) = ring.next_record() {
                     if let Some((body, time)) = record.to_contiguous().split_last_chunk() {
                         let time = u64::from_ne_bytes(*time);
@@ -96,6 +105,14 @@ impl Sideband {
             }
         }
         reports.sort_by_key(|report| report.time);
+        if let Some(new) = self.cpus.change().filter(|new| !new.is_empty()) {
+            // Without its ring, only the processes that start on that CPU are the worse off.
+            let _ = self.add_rings(&new);
+            let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+            let time = now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64;
+            let (pid, change) = (0, Change::Lost);
+            reports.push(Report { time, pid, change });
+        }
         reports
     }
 }
@@ -104,17 +121,6 @@ impl Sideband {
 fn duplicate(ring: &Sampler) -> io::Result<OwnedFd> {
     // SAFETY: the sampler owns the descriptor, and outlives the borrow.
     unsafe { std::os::fd::BorrowedFd::borrow_raw(ring.as_raw_fd()) }.try_clone_to_owned()
-}
-
-pub fn online_cpus() -> Vec<usize> {
-    let list = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
-    let range = |text: &str| {
-        let (first, last) = text.split_once('-').unwrap_or((text, text));
-        Some(first.parse().ok()?..=last.parse().ok()?)
-    };
-    let ranges: Option<Vec<_>> = list.trim().split(',').map(range).collect();
-    let all = || vec![0..=std::thread::available_parallelism().map_or(0, |count| count.get() - 1)];
-    ranges.unwrap_or_else(all).into_iter().flatten().collect()
 }
 
 impl Report {

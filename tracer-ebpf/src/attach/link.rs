@@ -58,10 +58,7 @@ impl Attachment<'_> {
                     sys::PERF_COUNT_SW_CPU_CLOCK.into(),
                     period,
                 );
-                let cpus =
-                    online_cpus()
-                        .into_iter()
-                        .take(if on_every_cpu { usize::MAX } else { 1 });
+                let cpus = online_cpus().take(if on_every_cpu { usize::MAX } else { 1 });
                 return self.on_samples(event, cpus.map(|cpu| (-1, cpu)));
             }
             Source::Counter {
@@ -115,7 +112,7 @@ impl Attachment<'_> {
     /// Counts in each thread of the process, present and future, or else on each CPU.
     fn on_counter(&self, mut event: sys::perf_event_attr) -> Result<Vec<OwnedFd>> {
         let Some(process) = self.process else {
-            return self.on_samples(event, online_cpus().into_iter().map(|cpu| (-1, cpu)));
+            return self.on_samples(event, online_cpus().map(|cpu| (-1, cpu)));
         };
         event.set_inherit(1);
         let threads = sonde_procfs::threads(process).into_iter();
@@ -171,11 +168,8 @@ fn probe(device: &str, offset: u64, on_return: bool) -> Result<sys::perf_event_a
     Ok(event)
 }
 
-fn online_cpus() -> Vec<i32> {
-    let list = fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_else(|_| "0".into());
-    let ranges = list.trim().split(',').filter_map(|range| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        Some(first.parse().ok()?..=last.parse().ok()?)
-    });
-    ranges.flatten().collect()
+fn online_cpus() -> impl Iterator<Item = i32> {
+    sonde_procfs::online_cpus()
+        .into_iter()
+        .map(|cpu| cpu as i32)
 }

@@ -25,6 +25,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use sonde_dsl::config::Leniency;
 use sonde_dsl::engine::{EngineError, Fault, Fired, Result};
 use sonde_dsl::ir::{Cause, ProbeId};
+use sonde_procfs::CpuWatch;
 
 pub use plan::Plan;
 
@@ -42,6 +43,8 @@ pub struct Attacher {
     deferral: Option<Deferral>,
     missing_probes: Leniency,
     ticker: Option<Ticker>,
+    /// While there are events on certain CPUs.
+    cpus: Option<CpuWatch>,
 }
 
 impl Attacher {
@@ -66,6 +69,7 @@ impl Attacher {
             deferral: plan.deferral,
             missing_probes: plan.missing_probes,
             ticker: None,
+            cpus: None,
         })
     }
 
@@ -73,6 +77,11 @@ impl Attacher {
     pub fn attach(&mut self) -> Result<Vec<EngineError>> {
         let fatal = self.missing_probes == Leniency::Error;
         let mut warnings = Vec::new();
+        self.cpus = self
+            .units
+            .iter()
+            .any(LoadedUnit::is_on_cpus)
+            .then(CpuWatch::start);
         for unit in &mut self.units {
             let failures = unit.attach(&self.loaded, fatal)?;
             if let (Role::ReplayAtExec, [], Some(deferral)) =
@@ -111,8 +120,23 @@ impl Attacher {
         Ok(warnings)
     }
 
+    /// Moves timers and counters to the CPUs that are online. Returns what the user should hear.
+    pub fn follow_cpus(&mut self) -> Vec<EngineError> {
+        let Some(new) = self.cpus.as_mut().and_then(CpuWatch::change) else {
+            return Vec::new();
+        };
+        let units = self.units.iter_mut().filter(|unit| unit.is_on_cpus());
+        let failures = units.flat_map(|unit| unit.reattach(&self.loaded));
+        let tell = |cpu| {
+            let gap = "up to a second of its samples is missing";
+            EngineError::new(format!("CPU {cpu} has come online, and {gap}"))
+        };
+        failures.chain(new.iter().map(tell)).collect()
+    }
+
     /// The engine has already stopped new runs of the bodies.
     pub fn detach(&mut self) {
+        self.cpus = None;
         if let Some(ticker) = self.ticker.take() {
             ticker.stop();
         }

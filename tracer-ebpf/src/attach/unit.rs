@@ -199,6 +199,21 @@ impl LoadedUnit {
         Some(failures)
     }
 
+    /// Whether its events are opened on certain CPUs.
+    pub fn is_on_cpus(&self) -> bool {
+        match self.events[0].source {
+            Source::Clock { .. } => true,
+            Source::Counter { .. } => self.process.is_none(),
+            _ => false,
+        }
+    }
+
+    /// Attaches it anew, to the CPUs that are online now. Returns what failed.
+    pub fn reattach(&mut self, loaded: &Loaded) -> Vec<EngineError> {
+        self.links.clear();
+        (self.attach_events(loaded, false)).unwrap_or_else(|error| vec![error])
+    }
+
     /// Returns the links that are slow to close.
     pub fn detach(&mut self) -> Vec<OwnedFd> {
         self.missed_at_detach = Some(self.missed());

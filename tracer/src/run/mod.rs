@@ -16,7 +16,10 @@ mod signals;
 mod speculations;
 mod target;
 
-use anyhow::Result;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
 use sonde_dsl::diagnostic::{Diagnostic, Severity};
 use sonde_dsl::engine::EngineError;
 use sonde_dsl::ir::Program;
@@ -52,6 +55,7 @@ pub fn run(script: Source, settings: &Settings, sink: &mut dyn Sink) -> Result<u
         program, sources, ..
     } = compile(script, settings, &target);
     let Some(mut program) = program else {
+        ensure_running(settings, target.pidfd())?;
         return Ok(SCRIPT_FAILED);
     };
     if program.probes.is_empty() {
@@ -85,6 +89,8 @@ pub fn run_compiled(
     if settings.show_ir {
         print(&program.to_string())?;
     }
+    let pidfd = (target.pidfd().filter(|_| settings.pid.is_some()))
+        .and_then(|it| it.try_clone_to_owned().ok());
     let loaded = engines::load(program, sources, settings, &target, dotnet, sink);
     let status = loaded.and_then(|loaded| {
         let Some(mut loaded) = loaded else {
@@ -93,16 +99,29 @@ pub fn run_compiled(
         let mut names = directory(program, settings, dotnet);
         let mut values = Values::new(program, &mut names);
         if let Some(origin) = loaded.clock_origin {
-            values.set_clock_origin(std::time::Duration::from_nanos(origin));
+            values.set_clock_origin(Duration::from_nanos(origin));
         }
         let (engine, printer) = (&mut *loaded.engine, printer(values, settings)?);
         Session::new(sources, settings, engine, printer, target, sink)?.run()
     });
     status.or_else(|error| {
         let diagnostic = explain(error.downcast()?, Severity::Error, program);
+        ensure_running(settings, pidfd.as_ref().map(AsFd::as_fd))?;
         settings.log.diagnostic(&diagnostic, sources);
         Ok(ENGINE_FAILED)
     })
+}
+
+/// For a run that has failed. If the process of `-p` has gone meanwhile, that is the cause to give.
+fn ensure_running(settings: &Settings, pidfd: Option<BorrowedFd<'_>>) -> Result<()> {
+    // Its memory and files go a moment before it has exited.
+    const LAST_MOMENT: Duration = Duration::from_millis(20);
+    match settings.pid.zip(pidfd) {
+        Some((pid, pidfd)) if exits_within(pidfd, LAST_MOMENT) => {
+            bail!("process {pid} exited before it could be traced")
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Reports every diagnostic.

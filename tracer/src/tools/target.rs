@@ -112,8 +112,21 @@ impl Target {
                 format!("{builtin} == "),
                 format!("task_{builtin}(task) == "),
             ];
-            self.tests
-                .push(subjects.map(|subject| list(&subject, " || ")));
+            let [current, any] = subjects.map(|subject| list(&subject, " || "));
+            // The run ends with a single process. Otherwise a later task may get one of the ids.
+            let (leader, now) = (
+                if builtin == "pid" {
+                    "->group_leader"
+                } else {
+                    ""
+                },
+                kernel_time(),
+            );
+            let first = |test, task| format!("({test}) && {task}{leader}->start_time < {now}");
+            self.tests.push(match (builtin, ids) {
+                ("pid", [_]) => [current, any],
+                _ => [first(current, "curtask"), first(any, "task")],
+            });
         }
         Ok(())
     }
@@ -133,6 +146,19 @@ impl Target {
             !self.tests.is_empty()
         )
     }
+}
+
+/// The monotonic clock, in nanoseconds, without the offset that a time namespace adds.
+fn kernel_time() -> i64 {
+    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+    let line = offsets.lines().find_map(|it| it.strip_prefix("monotonic"));
+    let mut offset = line
+        .unwrap_or_default()
+        .split_whitespace()
+        .flat_map(str::parse::<i64>);
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    let seconds = now.tv_sec - offset.next().unwrap_or(0);
+    seconds * 1_000_000_000 + now.tv_nsec - offset.next().unwrap_or(0)
 }
 
 pub fn with_descendants(mut pids: Vec<u32>) -> Vec<u32> {

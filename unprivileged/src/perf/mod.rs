@@ -37,6 +37,8 @@ struct Followed {
     phase: u64,
     /// Samples that wait for a stack.
     owed: u64,
+    /// It makes large writes, which a stop would cut short.
+    is_spared: bool,
     cpu: u32,
 }
 
@@ -65,7 +67,7 @@ pub fn open(request: &Request) -> Result<Box<dyn Source>, String> {
     let oversampling = match request.target.command() {
         _ if request.period.is_none() => 1,
         Some(_) => 8,
-        None => sonde_stacks::process::online_cpus().len() as u64 / 4,
+        None => sonde_procfs::online_cpus().len() as u64 / 4,
     };
     let oversampling = oversampling.min(8).min(wanted / 2_000_000).max(1);
     let period = wanted / oversampling;
@@ -152,6 +154,7 @@ impl Perf {
     fn follow(&mut self, thread: Thread, waits: Waits) {
         let followed = Followed {
             owed: 0,
+            is_spared: false,
             cpu: 0,
             phase: fastrand::u64(..self.oversampling),
             thread,

@@ -62,10 +62,8 @@ impl Rings {
         owner.wakeup_watermark(STACK_BYTES as usize / 2);
         owner.clockid(Clock::MONOTONIC);
         let map = |cpu| Ok((cpu, owner.one_cpu(cpu).build()?.sampled(bytes)?));
-        sonde_stacks::process::online_cpus()
-            .into_iter()
-            .map(map)
-            .collect()
+        // A thread's events can be opened for a CPU that is offline, and work once it is not.
+        sonde_procfs::present_cpus().into_iter().map(map).collect()
     }
 
     pub fn watch(&mut self, tid: u32) -> io::Result<Vec<Counter>> {

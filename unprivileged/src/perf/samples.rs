@@ -7,8 +7,8 @@ use perf_event::Counter;
 
 use super::record::Sample;
 use super::{Followed, Perf};
-use crate::procfs::{Stat, Thread};
-use crate::ptrace::can_sleep;
+use crate::procfs::{Blocked, Stat, Thread};
+use crate::ptrace::{can_sleep, partial};
 use crate::script::Probes;
 use crate::sight::Sight;
 use crate::stack::{Position, Stack};
@@ -39,10 +39,13 @@ impl Perf {
         followed.owed += 1;
         followed.cpu = sample.cpu;
         let pid = followed.thread.pid;
-        if let Some(pauser) = &mut self.pauser
+        if let Some(pauser) = self.pauser.as_mut().filter(|_| !followed.is_spared)
             && self.lookout.taker.has_interpreter(pid, time)
         {
-            (Stat::read(tid)?.state == 'R').then_some(())?;
+            if Stat::read(tid)?.state != 'R' {
+                followed.is_spared = partial::must_not_be_stopped(&Blocked::read(tid)?);
+                return None;
+            }
             if pauser.request(pid, tid).is_ok() {
                 self.collect_paused(probes);
                 return Some(());
@@ -64,6 +67,10 @@ impl Perf {
         };
         pauser.collect(0, |paused| {
             let tid = paused.position.tid;
+            if let Some(followed) = self.threads.get_mut(&tid).filter(|_| paused.was_cut_short) {
+                probes.count_loss(partial::CUT_SHORT, 1);
+                followed.is_spared = true;
+            }
             let owed = self.threads.get(&tid).map_or(0, |followed| followed.owed);
             if owed >= MOST_OWED || !paused.call.is_some_and(can_sleep) {
                 let stack = self.lookout.taker.stack(&paused.position);

@@ -5,7 +5,7 @@
 //! missed takes the stack of the last one of its class that was not.
 //!
 //! That fails on a crowded machine, where much of a wait is spent runnable, and /proc shows no stack.
-//! A class in which that has happened lends its stack to no other wait.
+//! A class in which that happens often lends its stack to no other wait.
 
 use crate::sight::Sight;
 
@@ -20,6 +20,9 @@ const FURTHEST_CLASS: usize = 2;
 
 /// Nanoseconds for which a woken thread may wait for a CPU before the machine counts as crowded.
 const LONGEST_QUEUEING: u64 = 1_000_000;
+/// How many waits of a class must be seen to make up for one that was missed in a queue.
+const SIGHTINGS_PER_DOUBT: u8 = 4;
+const MOST_DOUBT: u8 = 32;
 /// After this many sleeps, a sample no longer says where its thread is preempted.
 const MOST_SLEEPS: u32 = 2;
 
@@ -50,8 +53,9 @@ pub struct Waits {
     missed: Vec<(usize, Span)>,
     /// When the thread was first found runnable during the present wait.
     woken_by: Option<u64>,
-    /// A bit for each class that lends no stack.
-    crowded: u64,
+    /// By class: it rises with each wait that was missed in a queue, and falls with each that was seen.
+    /// A class lends its stack only at zero.
+    doubts: [u8; CLASSES],
     sleeps_since_sample: u32,
 }
 
@@ -111,6 +115,7 @@ impl Waits {
         // A later look saw a wait whose start has yet to be read.
         let is_of_this = |((start, _), _): &mut (Span, _)| *start <= time && class != PREEMPTED;
         if let Some((_, sight)) = self.seen.take_if(is_of_this) {
+            self.doubts[class] = self.doubts[class].saturating_sub(1);
             self.learn(class, sight, report);
         } else if class == PREEMPTED {
             if self.sleeps_since_sample > MOST_SLEEPS {
@@ -118,8 +123,9 @@ impl Waits {
             }
         } else {
             let has_queued = (self.woken_by).is_some_and(|woken| woken + LONGEST_QUEUEING < time);
-            self.crowded |= u64::from(has_queued) << class;
-            if self.crowded >> class & 1 == 1 {
+            let doubt = &mut self.doubts[class];
+            *doubt = (*doubt + SIGHTINGS_PER_DOUBT * u8::from(has_queued)).min(MOST_DOUBT);
+            if *doubt > 0 {
                 return report(span, Err(false));
             }
         }
@@ -193,7 +199,16 @@ mod tests {
         waits.begin(6_000_000, Cause::Asleep);
         waits.saw_runnable(7_000_000);
         waits.end(11_000_000, &mut report);
-        assert_eq!(known, [true, false]);
+        for turn in 2..7 {
+            let start = turn * 10_000_000;
+            waits.begin(start, Cause::Asleep);
+            if turn < 6 {
+                waits.saw((start + 10, start + 20), Sight::default());
+            }
+            waits.end(start + 5_000_000, &mut report);
+        }
+        // The last was missed too, but by then the queue was the exception.
+        assert_eq!(known, [true, false, true, true, true, true, true]);
     }
 
     /// Short and long waits take turns, and only some of each are seen.

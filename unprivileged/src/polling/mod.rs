@@ -2,9 +2,11 @@
 //!
 //! /proc gives each thread's CPU time, and where it sleeps. Only a thread that is running is
 //! stopped, with ptrace, and its stack stands for the CPU time that it has used since its last one.
-//! A thread that is found asleep counts as asleep since the look before.
+//! The time that it spent neither on a CPU nor in a queue for one goes to the places where it was
+//! found asleep before and after.
 
 mod audit;
+mod caution;
 mod watched;
 
 use std::io;
@@ -16,7 +18,7 @@ use rustix::time::ClockId;
 use self::audit::Audit;
 use self::watched::{Wait, Watched};
 use crate::access;
-use crate::procfs::{self, Blocked, Stat, Thread, Usage};
+use crate::procfs::{Blocked, Stat, Thread, Usage};
 use crate::ptrace::{Paused, Pauser};
 use crate::script::Probes;
 use crate::sight::{Futex, Lookout};
@@ -31,7 +33,6 @@ const AUDIT_ROUNDS: u64 = 25;
 struct Polling {
     request: Request,
     census: Census,
-    newest_id: Option<u32>,
     threads: HashMap<u32, Watched>,
     /// By process.
     layouts: HashMap<u32, [u64; 3]>,
@@ -46,7 +47,6 @@ pub fn open(request: &Request) -> Result<Box<dyn Source>, String> {
     let mut source = Polling {
         request: request.clone(),
         census: Census::new(&request.target),
-        newest_id: None,
         threads: HashMap::default(),
         layouts: HashMap::default(),
         lookout: Lookout::new(request, false),
@@ -71,11 +71,7 @@ pub fn open(request: &Request) -> Result<Box<dyn Source>, String> {
 impl Polling {
     /// `usage` gives what a new thread has used that does not count.
     fn find_threads(&mut self, usage: fn(u32) -> Option<Usage>) {
-        let newest_id = procfs::newest_id();
-        if std::mem::replace(&mut self.newest_id, newest_id) == newest_id && newest_id.is_some() {
-            return;
-        }
-        for (pid, tid) in self.census.threads() {
+        for (pid, tid) in self.census.news() {
             self.threads.entry(tid).or_insert_with(|| Watched {
                 thread: Thread::read(pid, tid),
                 usage: usage(tid).unwrap_or_default(),
@@ -98,7 +94,10 @@ impl Polling {
             self.held.extend(wait.sight.futex);
             return Some(false);
         }
-        watched.end_wait(&self.lookout, probes);
+        if usage == before && watched.is_asleep && !self.request.watches_sleep() && usage.turns > 0
+        {
+            return Some(false);
+        }
         let stat = Stat::read(tid).filter(|stat| !stat.has_exited())?;
         if self.request.target.command() == Some(pid) && tid == pid && !stat.has_called_exec {
             return Some(false);
@@ -115,22 +114,38 @@ impl Polling {
         watched.running += running;
         watched.queued += queued;
 
-        if stat.state == 'R' {
-            let is_due = self.request.period.is_some_and(|p| watched.running >= p);
-            return Some(is_due || (self.request.waits && watched.queued >= PERIOD));
-        } else if self.request.watches_sleep() {
-            let asleep = (span.1 - span.0).saturating_sub(running + queued);
-            let turns = usage.turns.saturating_sub(before.turns);
-            watched.wait = Blocked::read(tid).and_then(|place| {
-                Some(Wait {
-                    sight: self.lookout.look(&watched.thread, &place)?,
-                    pieces: (turns * (span.1 - span.0) / asleep.max(1)).clamp(1, turns.max(1) * 8),
-                    place,
-                    span,
-                })
+        watched.is_asleep = stat.state != 'R';
+        let asleep = (span.1 - span.0).cast_signed() - (running + queued).cast_signed();
+        watched.asleep += asleep;
+        watched.extend_wait(watched.is_asleep, span.1);
+        watched.end_wait(&self.lookout, probes);
+
+        if !watched.is_asleep {
+            let is_due = self.request.period.is_some_and(|p| watched.running >= p)
+                || (self.request.waits && watched.queued >= PERIOD);
+            return Some(watched.caution.allows_stop(tid, running) && is_due);
+        }
+        let Some(place) = Blocked::read(tid) else {
+            return Some(false);
+        };
+        if stat.state == 'S' {
+            watched.caution.saw_asleep(&place);
+        }
+        if self.request.watches_sleep()
+            && let Some(sight) = self.lookout.look(&watched.thread, &place)
+        {
+            let (span, turns) = (
+                watched.take_sleep(span.1),
+                usage.turns.saturating_sub(before.turns),
+            );
+            let pieces = turns * (span.1 - span.0) / asleep.max(1).cast_unsigned();
+            self.held.extend(sight.futex);
+            watched.wait = Some(Wait {
+                pieces: pieces.clamp(1, turns.max(1) * 8),
+                sight,
+                place,
+                span,
             });
-            self.held
-                .extend(watched.wait.as_ref().and_then(|wait| wait.sight.futex));
         }
         Some(false)
     }
@@ -155,12 +170,15 @@ impl Polling {
     }
 
     fn take_stack(&mut self, paused: &Paused, probes: &Probes) {
+        let start = crate::now();
         let stack = self.lookout.taker.stack(&paused.position);
         let (pid, tid) = (paused.position.pid, paused.position.tid);
         for &futex in self.held.iter().filter(|futex| futex.holder == Some(tid)) {
             self.lookout.note_holder(pid, futex, &stack);
         }
         if let Some(watched) = self.threads.get_mut(&tid) {
+            // The stop was none of the program's waits.
+            watched.asleep -= (crate::now() - start).cast_signed();
             watched.stopped(paused, stack, self.request.period, probes);
         }
     }

@@ -1,7 +1,9 @@
 //! One thread's time, as the looks at it account for it.
 
+use super::PERIOD;
+use super::caution::Caution;
 use crate::procfs::{self, Blocked, Thread, Usage};
-use crate::ptrace::{Paused, can_sleep};
+use crate::ptrace::{Paused, can_sleep, partial};
 use crate::script::Probes;
 use crate::sight::{Lookout, Sight};
 use crate::stack::Stack;
@@ -27,14 +29,48 @@ pub struct Watched {
     /// Nanoseconds on a CPU, and in a queue for one, that no stack has been given for yet.
     pub running: u64,
     pub queued: u64,
+    /// At the last look.
+    pub is_asleep: bool,
     pub wait: Option<Wait>,
+    /// Nanoseconds neither on a CPU nor in a queue that no wait has been given. The scheduler's
+    /// counters lag while a thread is runnable, so this can be too much, and later below zero.
+    pub asleep: i64,
+    pub caution: Caution,
     /// How often it had gone to sleep when it was last stopped, that stop included.
     pub sleeps: u32,
 }
 
 impl Watched {
+    /// Gives the present wait, which has ended, its part of the sleep since the last look. If the
+    /// thread sleeps again, the rest is the new wait's.
+    pub fn extend_wait(&mut self, sleeps_again: bool, now: u64) {
+        // The last look stood for several short waits, and the next will too.
+        let Some(Wait {
+            span, pieces: 1, ..
+        }) = &mut self.wait
+        else {
+            return;
+        };
+        let part = self.asleep
+            / if sleeps_again && self.asleep > 0 {
+                2
+            } else {
+                1
+            };
+        let end = span.1.saturating_add_signed(part).clamp(span.0, now);
+        self.asleep -= end.cast_signed() - span.1.cast_signed();
+        span.1 = end;
+    }
+
+    /// The span of a wait that is seen for the first time.
+    pub fn take_sleep(&mut self, now: u64) -> (u64, u64) {
+        let length = self.asleep.max(0);
+        self.asleep -= length;
+        (now.saturating_sub(length.cast_unsigned()), now)
+    }
+
     pub fn end_wait(&mut self, lookout: &Lookout, probes: &Probes) {
-        let Some(wait) = self.wait.take() else {
+        let Some(wait) = self.wait.take().filter(|wait| wait.span.0 < wait.span.1) else {
             return;
         };
         let ((since, until), pieces) = (wait.span, wait.pieces.clamp(1, MOST_PIECES));
@@ -47,6 +83,10 @@ impl Watched {
 
     /// Gives the stack to the time that has none yet.
     pub fn stopped(&mut self, paused: &Paused, stack: Stack, period: Option<u64>, probes: &Probes) {
+        if paused.was_cut_short {
+            probes.count_loss(partial::CUT_SHORT, 1);
+            self.caution.saw_writing();
+        }
         let is_overdue = period.is_some_and(|period| self.running >= MOST_DEFERRED * period);
         if !self.may_have_just_woken(paused) || is_overdue {
             let place = paused.call.map_or("", |_| "[kernel]");
@@ -71,6 +111,11 @@ impl Watched {
 
     pub fn finish(mut self, lookout: &Lookout, period: Option<u64>, probes: &Probes) {
         self.end_wait(lookout, probes);
+        // Less is no more than the lag of the counters.
+        if self.asleep > PERIOD.cast_signed() {
+            let span = self.take_sleep(crate::now());
+            lookout.report(probes, &self.thread, span, &Sight::missed());
+        }
         let count = self.take_samples(period);
         probes.unsampled(&self.thread, count, "[unsampled]");
         self.report_queueing(Stack::default(), probes);

@@ -84,11 +84,9 @@ impl Tracee {
         (result != -1).then_some(words)
     }
 
-    /// Attaches, and asks the thread to stop.
+    /// Attaches. The thread runs on.
     pub fn seize(self, options: c_int) -> io::Result<()> {
-        self.ask(libc::PTRACE_SEIZE, 0, options as usize)?;
-        self.interrupt();
-        Ok(())
+        self.ask(libc::PTRACE_SEIZE, 0, options as usize)
     }
 
     /// It fails only for a thread that is dying, which `wait` will report.

@@ -5,9 +5,11 @@
 //!   has reported, and delivers it otherwise.
 //! - No seccomp filter is added: with no tracer, it would fail the calls that it selects.
 //! - A call that only the tracing has interrupted is restarted: see [`restart`].
+//! - A thread is not stopped in a call that cannot be restarted: see [`partial`].
 
 mod alarm;
 mod calls;
+pub mod partial;
 mod pause;
 mod restart;
 mod syscalls;

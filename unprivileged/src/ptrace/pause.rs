@@ -19,6 +19,7 @@ pub struct Paused {
     pub position: Position<'static>,
     /// The number of the system call that it was in.
     pub call: Option<i64>,
+    pub was_cut_short: bool,
 }
 
 pub struct Pauser {
@@ -47,6 +48,7 @@ impl Pauser {
     pub fn request(&mut self, pid: u32, tid: u32) -> io::Result<()> {
         if let Entry::Vacant(entry) = self.pending.entry(tid) {
             Tracee(tid).seize(0)?;
+            Tracee(tid).interrupt();
             entry.insert(pid);
         }
         Ok(())
@@ -82,6 +84,7 @@ impl Pauser {
             visit(&Paused {
                 position: registers.position(pid, tracee),
                 call: registers.call().map(|(call, _)| call.number),
+                was_cut_short: registers.was_cut_short(tracee),
             });
         }
         // A thread that is killed while stopped cannot be detached, and must still be released.

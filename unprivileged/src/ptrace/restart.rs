@@ -33,20 +33,9 @@ const UNHARMED: [i64; 11] = [
     libc::SYS_waitid, libc::SYS_rt_sigsuspend, libc::SYS_flock, libc::SYS_fcntl,
 ];
 
-/// The calls that a stop can end with part of their work done.
-#[rustfmt::skip]
-const CUT_SHORT: [i64; 8] = [
-    libc::SYS_write, libc::SYS_writev, libc::SYS_sendto, libc::SYS_sendmsg, libc::SYS_sendmmsg,
-    SENDFILE, libc::SYS_recvfrom, libc::SYS_recvmsg,
-];
-
 /// Whether the call is one in which threads commonly sleep.
 pub fn can_sleep(number: i64) -> bool {
     is_unharmed_by_a_stop(number) || NOT_RESTARTED.contains(&number)
-}
-
-pub fn can_be_cut_short(number: i64) -> bool {
-    CUT_SHORT.contains(&number)
 }
 
 pub fn is_unharmed_by_a_stop(number: i64) -> bool {

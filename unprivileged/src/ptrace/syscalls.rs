@@ -8,6 +8,7 @@ use foldhash::HashMap;
 
 use super::alarm::Alarm;
 use super::calls::{self, Boundary, Stop, Tracee};
+use super::partial::{self, Postponed};
 use super::restart;
 use crate::access;
 use crate::procfs::{self, Stat, Thread};
@@ -18,6 +19,8 @@ use crate::target::{Census, Selection};
 
 /// How often an idle wait looks whether it is time to stop.
 const TICK: Duration = Duration::from_millis(50);
+/// The same, while a thread's stop is postponed.
+const SHORT_TICK: Duration = Duration::from_millis(2);
 /// Nanoseconds to wait for threads to stop, in order to let them go.
 const PATIENCE: u64 = 200_000_000;
 /// The result of a call that goes on as `restart_syscall`.
@@ -40,6 +43,8 @@ struct Traced {
 struct Syscalls {
     request: Request,
     threads: HashMap<u32, Traced>,
+    /// Threads that are seized, but have not been asked to stop.
+    postponed: HashMap<u32, Postponed>,
     taker: StackTaker,
     alarm: Alarm,
 }
@@ -60,6 +65,7 @@ pub fn open(request: &Request) -> Result<Box<dyn Source>, String> {
     let mut source = Syscalls {
         request: request.clone(),
         threads: HashMap::default(),
+        postponed: HashMap::default(),
         taker: StackTaker::new(&request.processes, true),
         alarm: Alarm::new().map_err(|error| format!("no timer can be made: {error}"))?,
     };
@@ -94,6 +100,10 @@ impl Syscalls {
                 false => Err(access::why_not_traced(tid, &error)),
             };
         }
+        match Postponed::of(tid) {
+            Some(postponed) => _ = self.postponed.insert(tid, postponed),
+            None => Tracee(tid).interrupt(),
+        }
         let traced = Traced {
             thread: Thread::read(pid, tid),
             since: Some(crate::now()),
@@ -104,8 +114,18 @@ impl Syscalls {
         Ok(true)
     }
 
+    fn stop_postponed(&mut self) {
+        for (tid, _) in self.postponed.extract_if(|&tid, it| it.is_over(tid)) {
+            Tracee(tid).interrupt();
+        }
+        if self.postponed.is_empty() {
+            self.alarm.ring_every(TICK);
+        }
+    }
+
     fn handle(&mut self, tracee: Tracee, stop: Stop, probes: &Probes) {
         let tid = tracee.0;
+        self.postponed.remove(&tid);
         if stop == Stop::Executed {
             self.note_exec(tracee);
         }
@@ -136,6 +156,9 @@ impl Syscalls {
                 tracee.resume(signal);
             }
             Stop::Interrupted => {
+                if (tracee.registers()).is_some_and(|it| it.was_cut_short(tracee)) {
+                    probes.count_loss(partial::CUT_SHORT, 1);
+                }
                 traced.repair(tracee);
                 tracee.resume(0);
             }
@@ -165,6 +188,8 @@ impl Syscalls {
         let deadline = crate::now() + PATIENCE;
         // The exit that ended the run may not have been reported yet.
         self.serve_each(probes);
+        self.threads
+            .retain(|tid, _| !self.postponed.contains_key(tid));
         self.threads
             .retain(|&tid, traced| traced.interrupt(Tracee(tid)));
         while !self.threads.is_empty() && crate::now() < deadline {
@@ -230,7 +255,7 @@ impl Traced {
 
     /// Returns whether it was asked to stop.
     fn interrupt(&self, tracee: Tracee) -> bool {
-        let is_harmless = !(self.is_in_call && restart::can_be_cut_short(self.call.number));
+        let is_harmless = !(self.is_in_call && partial::can_be_cut_short(self.call.number));
         if is_harmless {
             tracee.interrupt();
         }
@@ -273,13 +298,22 @@ impl Source for Syscalls {
     }
 
     fn limits(&self) -> String {
-        "It stops the target at every call, so it cannot see the program's true speed.".into()
+        let late = self.postponed.keys().map(|tid| {
+            format!(" Thread {tid} is in a call that a stop would cut short, and is traced from just after it.")
+        });
+        "It stops the target at every call, so it cannot see the program's true speed.".to_owned()
+            + &String::from_iter(late)
     }
 
     fn run(&mut self, probes: &Probes) -> io::Result<()> {
-        self.alarm.ring_every(TICK);
-        let mut stops = 0;
+        self.alarm.ring_every(SHORT_TICK);
+        let (mut stops, mut next_look) = (0, Some(0));
         while !probes.is_stopping() {
+            if next_look.is_some_and(|time| time <= crate::now()) {
+                self.stop_postponed();
+                let soon = crate::now() + SHORT_TICK.as_nanos() as u64 / 2;
+                next_look = (!self.postponed.is_empty()).then_some(soon);
+            }
             match calls::next_stop() {
                 Ok(Some((tracee, stop))) => self.handle(tracee, stop, probes),
                 Ok(None) => {}

@@ -2,7 +2,10 @@
 //! left attached and the target unharmed.
 
 mod files;
+mod limits;
+mod names;
 mod signals;
+mod targets;
 
 use std::fs;
 

@@ -66,3 +66,18 @@ fn job_control_works_while_it_is_traced() {
         stderr.contains(r#"write(1, "second\n", 7)"#)
     });
 }
+
+#[test]
+fn a_large_write_is_not_cut_short() {
+    for (tool, sign) in [("strace", "getppid()"), ("profile --wall -F 1000", "")] {
+        let mut writer = workload("large_write").as_user().spawn();
+        writer.wait_for("ready");
+        settle(&mut writer, 0);
+        let mut tracer = PTRACE.attach(tool, &writer);
+        writer.send_line("");
+        writer.wait_for("wrote");
+        tracer.wait_for(sign);
+        tracer.interrupt().stderr_lacks("may have cut short");
+        writer.finish().has("wrote 4194304");
+    }
+}
