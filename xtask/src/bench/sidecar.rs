@@ -6,13 +6,13 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use xtask::dotnet;
 
 use super::Bench;
 use super::memory::Memory;
 use super::process::Process;
 use super::serve::{address_of, metrics};
 use super::table::{Row, Target, Unit};
-use crate::dotnet;
 
 const MIB: f64 = (1 << 20) as f64;
 /// The counters' usual interval.
