@@ -128,6 +128,7 @@ pub const ARM64_SYSTEM: &[&str] = &[
     "sed",
     "strace",
     "util-linux",
+    "xz-utils",
 ];
 
 pub const BENCH: &[Package] = &[

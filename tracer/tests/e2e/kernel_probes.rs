@@ -10,11 +10,11 @@ fn calls() -> Cmd {
 fn tracepoints_have_their_fields() {
     on_every_kernel();
     let text = "
-        t:raw_syscalls:sys_enter /pid == $1 && args.id == 110/ { @numbers = sum(args.args[0]); }
+        t:raw_syscalls:sys_enter /pid == $1 && args.id == GETPPID/ { @numbers = sum(args.args[0]); }
         t:sched:sched_process_exec /pid == $1/ { print((str(args.filename), args.pid == pid)); }
         t:sched:sched_process_exit /pid == $1/ { @exits[args.comm] = count(); }
         t:sched:sched_process_f* /pid == $1/ { @[probe] = count(); }";
-    let out = trace(text, calls());
+    let out = trace(for_this_processor(text), calls());
     out.has(&format!("({}, true)", workload_path("getppid")));
     assert_eq!(
         [out.value("@numbers"), out.value("@exits[getppid]")],
@@ -26,8 +26,10 @@ fn tracepoints_have_their_fields() {
 #[test]
 fn raw_tracepoints_have_typed_arguments() {
     on_every_kernel();
-    let text = "rt:sys_enter /pid == $1 && args.id == 110/ { @[probe, arg1] = sum(args.regs.di); }";
-    trace(text, calls()).is("@[rawtracepoint:vmlinux:sys_enter, 110]: 19900");
+    let text =
+        "rt:sys_enter /pid == $1 && args.id == GETPPID/ { @[probe, arg1] = sum(args.regs.FIRST); }";
+    let expected = for_this_processor("@[rawtracepoint:vmlinux:sys_enter, GETPPID]: 19900");
+    trace(for_this_processor(text), calls()).is(&expected);
 }
 
 #[test]
@@ -95,8 +97,13 @@ fn a_missing_kernel_function_can_be_excused() {
     needs!(Kprobes);
     script("k:vfs_raed {}").fails("Did you mean 'vfs_read'?");
     // The kernel lets nothing trace this one.
-    let text = "k:exc_int3, k:do_group_exit /pid == $1/ { @ = count(); }";
-    script(text).arg(1).fails("exc_int3");
+    let name = if cfg!(target_arch = "x86_64") {
+        "exc_int3"
+    } else {
+        "el1h_64_sync_handler"
+    };
+    let text = format!("k:{name}, k:do_group_exit /pid == $1/ {{ @ = count(); }}");
+    script(&text).arg(1).fails(name);
     let out = trace(
         format!("config = {{ missing_probes = warn }} {text}"),
         calls(),

@@ -39,7 +39,11 @@ fn lines_of(tracer: Cmd, flags: &[&str], command: &[&str]) -> Vec<String> {
             .replace_all(&text, fixed)
             .into_owned();
     }
-    text.lines().map(String::from).collect()
+    // For pages of any size, arm64's loader maps more than it needs, and trims that by chance.
+    let is_trimming =
+        |line: &str| cfg!(target_arch = "aarch64") && line.starts_with("munmap(ADDRESS");
+    let lines = text.lines().filter(|line| !is_trimming(line));
+    lines.map(String::from).collect()
 }
 
 #[track_caller]

@@ -52,16 +52,6 @@ fn strings_on_untouched_pages_are_read() {
     });
 }
 
-/// Puts in getppid's number, and the fields of `struct pt_regs` for a call's number and argument.
-fn for_this_processor(text: &str) -> String {
-    let (number, first) = match cfg!(target_arch = "x86_64") {
-        true => ("orig_ax", "di"),
-        false => ("syscallno", "orig_x0"),
-    };
-    let text = text.replace("GETPPID", &libc::SYS_getppid.to_string());
-    text.replace("NUMBER", number).replace("FIRST", first)
-}
-
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn a_32_bit_syscall_is_not_taken_for_another() {

@@ -81,3 +81,13 @@ pub fn trace(text: impl ToString, target: Cmd) -> Output {
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
 }
+
+/// Puts in getppid's number, and the fields of `struct pt_regs` for a call's number and argument.
+pub fn for_this_processor(text: &str) -> String {
+    let (number, first) = match cfg!(target_arch = "x86_64") {
+        true => ("orig_ax", "di"),
+        false => ("syscallno", "orig_x0"),
+    };
+    let text = text.replace("GETPPID", &libc::SYS_getppid.to_string());
+    text.replace("NUMBER", number).replace("FIRST", first)
+}

@@ -10,10 +10,9 @@ const ENTRY: &str = r"(entry_SYSCALL_64|el0t?_(64_)?sync)\S*";
 #[test]
 fn names_a_stack_at_each_kind_of_tracepoint() {
     on_every_kernel();
-    let text = "t:raw_syscalls:sys_enter /pid == $1 && args.id == $2/ { @[kstack] = count(); }
+    let text = "t:raw_syscalls:sys_enter /pid == $1 && args.id == GETPPID/ { @[kstack] = count(); }
         rawtracepoint:sys_exit /pid == $1/ { @exits[kstack] = count(); @all = count(); }";
-    let text = text.replace("$2", &libc::SYS_getppid.to_string());
-    let out = trace(text, chain("plain", 5000));
+    let out = trace(for_this_processor(text), chain("plain", 5000));
     assert_all(&out, &format!(".*(enter|do_syscall_64).* {ENTRY}"), 5000);
     let exits = stacks(&out, "@exits");
     assert_eq!(exits.values().sum::<i64>(), out.value("@all"));

@@ -149,9 +149,15 @@ fn sees_past_uretprobes() {
 /// Samples land in prologues, epilogues, PLT stubs and the vDSO.
 #[test]
 fn unwinds_from_any_instruction() {
+    // An emulator would do nothing but take samples.
+    let (rate, milliseconds) = if in_guest() {
+        (49, 20_000)
+    } else {
+        (4999, 500)
+    };
     let out = trace(
-        "profile:hz:4999 /pid == $1/ { @[ustack] = count(); }",
-        chain("spin", 500),
+        format!("profile:hz:{rate} /pid == $1/ {{ @[ustack] = count(); }}"),
+        chain("spin", milliseconds),
     );
     let in_loop = total(&out, r".*\bspin\b.*");
     assert!(in_loop > 500, "{out}");
