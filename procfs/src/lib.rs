@@ -4,6 +4,7 @@
 //! has exited gives `None`, or nothing.
 
 mod cpus;
+mod memory;
 mod stat;
 mod status;
 
@@ -11,6 +12,7 @@ use std::fs::{self, File};
 use std::io::Read;
 
 pub use cpus::{CpuWatch, online_cpus, present_cpus};
+pub use memory::{headroom, own_memory};
 pub use stat::{Stat, Usage};
 pub use status::Status;
 

@@ -7,8 +7,9 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use sonde_procfs::headroom;
+
 use super::events::HeapEvents;
-use super::headroom::headroom;
 use super::{HeapError, Snapshot};
 use crate::ipc::{Provider, RUNTIME_PROVIDER, Runtime, SessionConfig};
 use crate::nettrace::Reader;

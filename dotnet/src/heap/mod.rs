@@ -5,7 +5,6 @@ mod dominators;
 mod events;
 mod file;
 mod graph;
-mod headroom;
 mod paths;
 #[cfg(test)]
 mod tests;

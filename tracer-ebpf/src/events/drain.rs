@@ -12,6 +12,9 @@ use crate::load::Loaded;
 
 /// Past this many bytes in the queue, records stay in the ring, and probes count what they lose.
 const LONGEST_BACKLOG: usize = 256 << 20;
+/// The same, past this part of the memory that sonde may have. A short queue does not ask how much that is.
+const SHARE_OF_MEMORY: u64 = 4;
+const SHORT_BACKLOG: usize = 4 << 20;
 /// The most repeats of one deferred control event that go in one batch.
 const MOST_REPLAYS: u64 = 1 << 20;
 
@@ -105,7 +108,9 @@ impl Drain {
 
     /// Drains the ring, unless the queue is too long already.
     pub fn pass_if_room(&mut self) -> Pass {
-        if self.backlog.load(Relaxed) <= LONGEST_BACKLOG {
+        let backlog = self.backlog.load(Relaxed);
+        let is_affordable = || backlog as u64 <= sonde_procfs::own_memory() / SHARE_OF_MEMORY;
+        if backlog <= SHORT_BACKLOG || (backlog <= LONGEST_BACKLOG && is_affordable()) {
             return self.pass();
         }
         self.listener.iter().for_each(|listener| listener.poll());

@@ -4,6 +4,7 @@ mod background;
 pub mod counters;
 mod dump;
 mod duration;
+mod first_collection;
 mod gcdump;
 mod growing;
 mod keeper;

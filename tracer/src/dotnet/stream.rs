@@ -10,6 +10,7 @@ use rustix::process::getpgrp;
 use rustix::termios::tcgetpgrp;
 use sonde_dotnet::ipc::{Runtime, Session, SessionConfig};
 
+use super::first_collection::FirstCollection;
 use super::launch::Subject;
 use crate::log::Log;
 
@@ -28,6 +29,9 @@ pub struct Stream {
     deadline: Option<Instant>,
     /// When the runtime was asked to stop, or last sent something since.
     heard_at: Option<Instant>,
+    /// Until it has passed.
+    first_collection: Option<FirstCollection>,
+    wants_to_stop: bool,
 }
 
 impl Stream {
@@ -37,11 +41,13 @@ impl Stream {
         config: &SessionConfig,
         duration: Option<Duration>,
     ) -> Result<Self> {
+        let first_collection = FirstCollection::of(config);
         let session = subject.runtime.start(config)?;
         subject.resume()?;
         let signals = subject.signals;
         Ok(Self {
             turn: TURN,
+            first_collection,
             reads_keys: subject.has_input && io::stdin().is_terminal(),
             ..Self::of(session, duration, move || signals.stop_is_requested())
         })
@@ -54,7 +60,10 @@ impl Stream {
         duration: Option<Duration>,
         is_told_to_stop: impl Fn() -> bool + Send + 'static,
     ) -> Result<Self> {
-        Ok(Self::of(runtime.start(config)?, duration, is_told_to_stop))
+        Ok(Self {
+            first_collection: FirstCollection::of(config),
+            ..Self::of(runtime.start(config)?, duration, is_told_to_stop)
+        })
     }
 
     fn of(
@@ -69,12 +78,16 @@ impl Stream {
             reads_keys: false,
             deadline: duration.and_then(|duration| Instant::now().checked_add(duration)),
             heard_at: None,
+            first_collection: None,
+            wants_to_stop: false,
         }
     }
 
     /// What is still to come can be read as before.
     pub fn stop(&mut self) {
-        if !self.was_stopped() {
+        self.wants_to_stop = true;
+        let must_wait = (self.first_collection.as_ref()).is_some_and(FirstCollection::is_near);
+        if self.heard_at.is_none() && !must_wait {
             // If the process has ended, so will the stream.
             let _ = self.session.stopper().stop();
             self.heard_at = Some(Instant::now());
@@ -82,14 +95,14 @@ impl Stream {
     }
 
     pub fn was_stopped(&self) -> bool {
-        self.heard_at.is_some()
+        self.wants_to_stop
     }
 
     /// Gives whether there is something to read.
     fn wait(&mut self) -> bool {
         let left =
             (self.deadline).map_or(self.turn, |it| it.saturating_duration_since(Instant::now()));
-        if (self.is_told_to_stop)() || left.is_zero() {
+        if self.wants_to_stop || (self.is_told_to_stop)() || left.is_zero() {
             self.stop();
         }
         let turn = if self.was_stopped() {
@@ -119,7 +132,9 @@ impl Read for Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.wait() {
             self.heard_at = self.heard_at.map(|_| Instant::now());
-            return self.session.read(buffer);
+            let count = self.session.read(buffer)?;
+            (self.first_collection).take_if(|it| it.has_passed(&buffer[..count]));
+            return Ok(count);
         }
         if self.heard_at.is_some_and(|time| time.elapsed() > SILENCE) {
             Log::default().warning("the runtime has not ended the session in 30 s: is it stopped?");

@@ -210,6 +210,10 @@ impl Polling {
                     }
                 }
                 None => {
+                    // It left its wait at some time since the last look, which can be long ago.
+                    if let Some(wait) = &mut watched.wait {
+                        wait.span.1 += (span.1 - span.0) / 2;
+                    }
                     self.layouts.remove(&tid);
                     self.finish(watched, probes);
                 }

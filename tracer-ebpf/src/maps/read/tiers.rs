@@ -16,7 +16,7 @@ use crate::object::MapSpec;
 
 /// Making this many entries takes about as long as inserting one.
 const MADE_PER_INSERTION: u64 = 6;
-/// A script that leaks keys must not take the machine down: one pool gets this part of its memory.
+/// A script that leaks keys must not take sonde or the machine down: one pool gets this part of the memory.
 const SHARE_OF_MEMORY: u64 = 4;
 
 pub struct Tiers {
@@ -213,8 +213,7 @@ impl Tiers {
 
     /// Makes a table, smaller than `tier` if memory demands.
     fn make(&self, tier: &MapSpec) -> Option<(OwnedFd, u32)> {
-        let machine = rustix::system::sysinfo();
-        let memory = machine.totalram * u64::from(machine.mem_unit) / SHARE_OF_MEMORY;
+        let memory = sonde_procfs::own_memory() / SHARE_OF_MEMORY;
         let affordable = (memory / entry_bytes(tier)).checked_sub(self.capacity())?;
         let entries = affordable.min(tier.entries.into()) as u32;
         let table = self.loaded.create_map(&MapSpec {

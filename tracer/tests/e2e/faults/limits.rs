@@ -32,3 +32,45 @@ fn a_cpu_that_comes_back_is_sampled() {
         .spawn();
     tracer.wait_until("samples", |stdout, _| stdout.lines().count() > before + 10);
 }
+
+/// A cgroup with a limit on memory, in whichever version has that controller.
+struct Small(std::path::PathBuf);
+
+impl Small {
+    fn new(bytes: u64) -> Self {
+        let versions = [
+            ("/sys/fs/cgroup/memory", "limit_in_bytes"),
+            ("/sys/fs/cgroup", "max"),
+        ];
+        let mut mounted = versions.into_iter();
+        let (root, file) = mounted.find(|it| fs::exists(it.0).unwrap()).unwrap();
+        let small = Self(format!("{root}/sonde-small-{}", std::process::id()).into());
+        fs::create_dir(&small.0).unwrap();
+        fs::write(small.0.join(format!("memory.{file}")), bytes.to_string()).unwrap();
+        small
+    }
+}
+
+impl Drop for Small {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.0);
+    }
+}
+
+#[test]
+fn a_map_stays_within_the_memory_of_sondes_cgroup() {
+    const CALLS: i64 = 1_000_000;
+    let small = Small::new(48 << 20);
+    let enter = format!("echo $$ > {}/cgroup.procs; exec \"$@\"", small.0.display());
+    let text = "config = { print_maps_on_exit = false }
+        t:syscalls:sys_enter_getppid /pid == $1/ { @calls++; @m[@calls] = 1; }
+        end { print(len(@m)); }";
+    let tracer = script(text).under(["sh", "-c", &enter, "sh"]);
+    let out = tracer.tracing(workload("getppid").args([CALLS, 1]));
+    out.stderr_has("Updates lost to a full map");
+    let totals = out.stderr.lines().filter(|line| line.contains("WARNING"));
+    let lost = totals.filter_map(|line| line.rsplit_once(": ")?.1.parse::<i64>().ok());
+    let kept: i64 = out.lines()[0].parse().unwrap();
+    assert_eq!(kept + lost.sum::<i64>(), CALLS, "{out}");
+    assert!(kept < CALLS / 4, "{out}");
+}

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Component, Path, PathBuf};
+use std::sync::OnceLock;
 
 /// One version of cgroups.
 struct Files {
@@ -33,6 +34,31 @@ const VERSIONS: [Files; 2] = [
 
 /// In bytes. `None` if no limit can be seen.
 pub fn headroom(pid: u32) -> Option<u64> {
+    least(pid, Files::room_in)
+}
+
+/// The bytes that this process may have in all: its cgroup's limit, or the machine's memory.
+pub fn own_memory() -> u64 {
+    static BYTES: OnceLock<u64> = OnceLock::new();
+    *BYTES.get_or_init(|| {
+        let machine = rustix::system::sysinfo();
+        let limit = least(std::process::id(), |files, folder| {
+            number_in(folder, files.limit)
+        });
+        (machine.totalram * u64::from(machine.mem_unit)).min(limit.unwrap_or(u64::MAX))
+    })
+}
+
+fn number_in(folder: &Path, name: &str) -> Option<u64> {
+    fs::read_to_string(folder.join(name))
+        .ok()?
+        .trim()
+        .parse()
+        .ok()
+}
+
+/// Over the cgroups that a process is in, and those above them.
+fn least(pid: u32, measure: impl Fn(&Files, &Path) -> Option<u64>) -> Option<u64> {
     let memberships = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
     let of_version = |files: &Files| {
         let path = memberships.lines().find_map(|line| {
@@ -51,7 +77,7 @@ pub fn headroom(pid: u32) -> Option<u64> {
                 .collect(),
             false => vec![format!("/proc/{pid}/root{}", files.mount).into()],
         };
-        folders.iter().filter_map(|it| files.room_in(it)).min()
+        folders.iter().filter_map(|it| measure(files, it)).min()
     };
     VERSIONS.iter().filter_map(of_version).min()
 }
@@ -62,12 +88,10 @@ impl Files {
         const FILESYSTEMS: [rustix::fs::FsWord; 2] = [0x6367_7270, 0x0027_e0eb];
         let kind = rustix::fs::statfs(folder).ok()?.f_type;
         (folder.starts_with(self.mount) || FILESYSTEMS.contains(&kind)).then_some(())?;
-        let read = |name| fs::read_to_string(folder.join(name)).ok();
-        let number = |name| read(name)?.trim().parse::<u64>().ok();
         let (limit, usage, stat) = (
-            number(self.limit)?,
-            number(self.usage)?,
-            read("memory.stat")?,
+            number_in(folder, self.limit)?,
+            number_in(folder, self.usage)?,
+            fs::read_to_string(folder.join("memory.stat")).ok()?,
         );
         let cache = (stat.lines().filter_map(|line| line.split_once(' ')))
             .filter(|(name, _)| self.cache.contains(name))
