@@ -11,7 +11,7 @@ use libbpf_rs::libbpf_sys as sys;
 use super::hash::Hash;
 use crate::events::{keep_here, spawn_urgent};
 use crate::load::Loaded;
-use crate::maps::pool::{Growth, Pool, entry_bytes, state};
+use crate::maps::pool::{Growth, Pool, RESERVE_ENTRIES, entry_bytes, state};
 use crate::object::MapSpec;
 
 /// Making this many entries takes about as long as inserting one.
@@ -124,7 +124,8 @@ impl Tiers {
                     _ => return Err(error),
                 }
             }
-            if !self.grow_now() {
+            // The key was in the map already, in another place, so the share of memory must give.
+            if !self.grow_now() && !self.add_tier(|tier| self.make(tier, RESERVE_ENTRIES)) {
                 return Err(io::Error::other("the map is full"));
             }
         }
@@ -178,9 +179,19 @@ impl Tiers {
         added.chain([reserve]).map(u64::from).sum()
     }
 
+    /// Adds a tier, smaller than planned if memory demands.
     fn grow(&self) {
+        self.add_tier(|tier| {
+            let memory = sonde_procfs::own_memory() / SHARE_OF_MEMORY;
+            let affordable = (memory / entry_bytes(tier)).checked_sub(self.capacity())?;
+            self.make(tier, affordable.try_into().unwrap_or(u32::MAX))
+        });
+    }
+
+    /// Returns whether it did.
+    fn add_tier(&self, make: impl FnOnce(&MapSpec) -> Option<(OwnedFd, u32)>) -> bool {
         let Some(growth) = &self.pool.growth else {
-            return;
+            return false;
         };
         let grow_at = self.word(growth, state::GROW_AT);
         let index = self
@@ -188,15 +199,17 @@ impl Tiers {
             .iter()
             .take_while(|tier| tier.get().is_some())
             .count();
-        let Some(made) = growth.tiers.get(index).and_then(|tier| self.make(tier)) else {
-            return grow_at.store(state::NEVER, SeqCst);
+        let Some(made) = growth.tiers.get(index).and_then(make) else {
+            grow_at.store(state::NEVER, SeqCst);
+            return false;
         };
         let (table, _) = self.added[index].get_or_init(|| made);
         let capacity = self.capacity();
         let next = growth.tiers.get(index + 1).map_or(0, |tier| tier.entries);
         let margin = (u64::from(next) / MADE_PER_INSERTION).clamp(capacity / 2, capacity * 7 / 8);
         // First, because a probe may be waiting for this, and the update waits for that probe.
-        grow_at.store((capacity - margin).max(grow_at.load(SeqCst) + 1), SeqCst);
+        let later = (capacity - margin).max(grow_at.load(SeqCst) + 1);
+        grow_at.store(later.min(state::NEVER), SeqCst);
         let (key, value) = (
             (index as u32).to_ne_bytes(),
             table.as_raw_fd().to_ne_bytes(),
@@ -209,13 +222,11 @@ impl Tiers {
         if added.update(&key, &value, sys::BPF_ANY).is_err() {
             grow_at.store(state::NEVER, SeqCst);
         }
+        true
     }
 
-    /// Makes a table, smaller than `tier` if memory demands.
-    fn make(&self, tier: &MapSpec) -> Option<(OwnedFd, u32)> {
-        let memory = sonde_procfs::own_memory() / SHARE_OF_MEMORY;
-        let affordable = (memory / entry_bytes(tier)).checked_sub(self.capacity())?;
-        let entries = affordable.min(tier.entries.into()) as u32;
+    fn make(&self, tier: &MapSpec, most: u32) -> Option<(OwnedFd, u32)> {
+        let entries = tier.entries.min(most);
         let table = self.loaded.create_map(&MapSpec {
             entries,
             ..tier.clone()

@@ -59,7 +59,7 @@ impl Drop for Small {
 
 #[test]
 fn a_map_stays_within_the_memory_of_sondes_cgroup() {
-    const CALLS: i64 = 1_000_000;
+    const CALLS: i64 = 500_000;
     let small = Small::new(48 << 20);
     let enter = format!("echo $$ > {}/cgroup.procs; exec \"$@\"", small.0.display());
     let text = "config = { print_maps_on_exit = false }
@@ -72,5 +72,5 @@ fn a_map_stays_within_the_memory_of_sondes_cgroup() {
     let lost = totals.filter_map(|line| line.rsplit_once(": ")?.1.parse::<i64>().ok());
     let kept: i64 = out.lines()[0].parse().unwrap();
     assert_eq!(kept + lost.sum::<i64>(), CALLS, "{out}");
-    assert!(kept < CALLS / 4, "{out}");
+    assert!(kept < CALLS / 2, "{out}");
 }
