@@ -1,6 +1,5 @@
 //! The feed for `dotnet` probes: EventPipe sessions, or a recorded trace.
 
-mod bytes;
 mod cpu;
 mod endpoint;
 mod event;

@@ -1,17 +1,16 @@
 //! One stream of events, from one runtime or file, on its way to the probes.
 
-use std::collections::VecDeque;
 use std::fs::File;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
 use sonde_dotnet::Result;
-use sonde_dotnet::ipc::Runtime;
+use sonde_dotnet::ipc::{Runtime, Session};
 use sonde_dotnet::nettrace::{Event, Ordered, Reader, Value};
 use sonde_dsl::engine::EngineError;
 
-use super::bytes::Bytes;
 use super::cpu::CpuTimes;
 use super::event::Firing;
 use super::names::Code;
@@ -20,13 +19,29 @@ use super::threads::Threads;
 use crate::{Lull, Progress, Runner, clock};
 
 /// Events between two looks at the run loop's signals.
-const BATCH: usize = 1 << 12;
+const BATCH: usize = 1 << 14;
 /// A runtime sends what it has every 100 ms. This allows for one such batch being late.
 const LATENESS: u64 = 250_000_000;
 /// After this much silence a batch is over, so none of its events is still to be sorted in.
 const END_OF_BATCH: u64 = 5_000_000;
 /// How long a runtime may be silent after it was asked for the end of its session.
 const PATIENCE: u64 = 5_000_000_000;
+
+enum Bytes {
+    Live(Session),
+    Recorded(File),
+    Closed,
+}
+
+impl Read for Bytes {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self {
+            Self::Live(session) => session.read(buffer),
+            Self::Recorded(file) => file.read(buffer),
+            Self::Closed => Ok(0),
+        }
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -56,7 +71,7 @@ pub struct Stream {
 
 impl Stream {
     fn new(bytes: Bytes, plan: &Plan, code: Rc<Code>) -> Self {
-        let is_live = matches!(bytes, Bytes::Live(..));
+        let is_live = matches!(bytes, Bytes::Live(_));
         Self {
             events: Ordered::new(Reader::new(bytes))
                 .sorting_only_if(plan.needs_order || plan.needs_cpu_times),
@@ -84,7 +99,7 @@ impl Stream {
         Ok(Self {
             threads: Threads::of(runtime.pid(), runtime.own_pid()),
             cpu_times,
-            ..Self::new(Bytes::Live(session, VecDeque::new()), plan, code)
+            ..Self::new(Bytes::Live(session), plan, code)
         })
     }
 
@@ -114,7 +129,7 @@ impl Stream {
 
     pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         match self.events.reader().get_ref() {
-            Bytes::Live(session, _) => Some(session.as_fd()),
+            Bytes::Live(session) => Some(session.as_fd()),
             _ => None,
         }
     }
@@ -124,7 +139,7 @@ impl Stream {
         self.heard.0 = clock::now();
         match self.events.reader().get_ref() {
             // If the process has gone, its stream ends by itself.
-            Bytes::Live(session, _) => _ = session.stopper().stop(),
+            Bytes::Live(session) => _ = session.stopper().stop(),
             _ => self.state = State::Ended,
         }
     }
@@ -147,9 +162,6 @@ impl Stream {
         let has_exited = runner.has_exited();
         if has_exited {
             self.lost_at_exit = Some(self.lost());
-        }
-        if self.events.is_holding() {
-            self.events.get_mut().read_ahead();
         }
         for _ in 0..BATCH {
             if self.state == State::Reading {

@@ -13,7 +13,7 @@ use super::process::{Process, children_cpu_seconds, measure};
 use super::table::{Row, Target, Unit};
 
 const SCALES: [u32; 2] = [1, 10];
-/// The larger process's stacks are also a third deeper, and caches serve it less well.
+/// The larger process's stacks are also a quarter deeper, and caches serve it less well.
 const MOST_GROWTH: f64 = 15.0;
 
 /// The words after `sonde dotnet`, and what the answer must have. These make the files.
