@@ -28,3 +28,4 @@ mod syscalls;
 pub use engine::{Compiled, KernelEngine, Options};
 pub use features::Feature;
 pub use kernel_names::{KernelNames, kernel_address};
+pub use kernel_types::read_types_ahead;

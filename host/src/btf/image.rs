@@ -130,7 +130,30 @@ impl Image {
     pub fn find(&self, kind: u32, name: &str) -> Option<u32> {
         let words = words_of(&self.bytes);
         let is_named = |&(_, start): &(u32, usize)| self.is_at(words[start], name);
-        Some(self.of_kind(kind).find(is_named)?.0)
+        let search = || Some(self.of_kind(kind).find(is_named)?.0);
+        self.find_by_halving(kind, name).or_else(search)
+    }
+
+    /// Newer kernels have their types in order of name, the nameless first. Nothing promises that,
+    /// so a miss proves nothing.
+    fn find_by_halving(&self, kind: u32, name: &str) -> Option<u32> {
+        let header = |id| Some(self.entry(id)?.0);
+        let is_nameless = |id| header(id).is_some_and(|[name, ..]| name == 0);
+        (1..=64).all(is_nameless).then_some(())?;
+        let (mut low, mut high) = (1, self.end());
+        while low < high {
+            let middle = low.midpoint(high);
+            match self.strings_from(header(middle)?[0]) < name.as_bytes() {
+                true => low = middle + 1,
+                false => high = middle,
+            }
+        }
+        let namesakes = (low..).map_while(|id| {
+            let [its_name, info, _] = header(id)?;
+            self.is_at(its_name, name).then_some((id, kind_of(info)))
+        });
+        let mut namesakes = namesakes.filter(|&(_, its_kind)| its_kind == kind);
+        Some(namesakes.next()?.0)
     }
 
     /// Whether the string at `offset` is `name`.

@@ -9,9 +9,14 @@ pub fn are_read() -> bool {
     super::raw::KERNEL.get().is_some()
 }
 
+/// Whether they can be had without copying the BTF from the kernel.
+pub fn are_cheap() -> bool {
+    Btf::kernel_if_cheap().is_some()
+}
+
 /// As [`field_offset`], unless that would mean copying the BTF from the kernel.
 pub fn cheap_field_offset(structure: &str, path: &str) -> Option<u32> {
-    Btf::kernel_if_cheap().and_then(|_| field_offset(structure, path))
+    are_cheap().then(|| field_offset(structure, path))?
 }
 
 pub fn function_id(name: &str) -> Option<u32> {

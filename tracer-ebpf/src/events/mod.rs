@@ -30,7 +30,7 @@ pub use drain::Listener;
 pub use reader::EventReader;
 pub use ring::{Ring, split_record};
 pub use stacks::{StackSource, expand_stacks, has_stacks};
-pub use thread::{keep_here, spawn_urgent, unpreempted, usable_cpus};
+pub use thread::{keep_here, spawn_aside, spawn_urgent, unpreempted, usable_cpus};
 
 use crate::codegen::Buffer;
 use crate::frequency::{UNBOUNDED, each_op, is_hot};

@@ -37,6 +37,11 @@ pub fn keep_here(thread: &JoinHandle<()>) {
     confine(thread, &here);
 }
 
+/// Does `work` on a thread that takes no signal and that nobody waits for, if one can be started.
+pub fn spawn_aside(work: impl FnOnce() + Send + 'static) {
+    drop(with_signals_blocked(|| Builder::new().spawn(work)));
+}
+
 /// Starts a thread that takes no signal and, where that is allowed, runs ahead of every ordinary
 /// one. So its work must be short, and never more than the probes have caused.
 pub fn spawn_urgent(

@@ -266,6 +266,9 @@ impl Invocation {
 
     pub fn run(self) -> Result<u8> {
         let (script, mut settings) = self.prepare()?;
+        if settings.unprivileged.is_none() && !self.tool.is_for_dotnet() {
+            sonde_ebpf::read_types_ahead();
+        }
         let is_strace = self.entries("syscalls").next().is_some();
         if let Some(note) = what_is_left_out(&self.flags, is_strace) {
             settings.log.write(&note);
