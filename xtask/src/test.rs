@@ -20,6 +20,7 @@ use crate::{arm64, cargo, packages};
 
 const JOURNAL_VARIABLE: &str = "SONDE_TEST_JOURNAL";
 const GUEST_LIMIT: Duration = Duration::from_secs(20 * 60);
+const ARM64_LIMIT: Duration = Duration::from_secs(90 * 60);
 /// The report page's JavaScript. Its tools serve both the lints and the browser test.
 const PAGE_FOLDER: &str = "report/src/profile/page";
 /// The test runner's arguments for `--arm64`, unless it is given names.
@@ -80,7 +81,7 @@ pub fn run(options: &Options) -> Result<()> {
         // An emulator keeps one core busy.
         in_parallel(prepared.collect::<Result<_>>()?, |(name, guest)| {
             let selection = format!("--exact {}", shell::join(&portable));
-            summary.step(&name, || test_in(&guest, &e2e, &selection));
+            summary.step(&name, || test_in(&guest, &e2e, &selection, GUEST_LIMIT));
             summary.read_journal(&name, &guest.job_file("journal"));
         });
     }
@@ -112,7 +113,9 @@ fn on_arm64(options: &Options) -> Result<()> {
     };
     for &kernel in options.kernels() {
         let guest = Guest::prepare(kernel, Processor::Arm64)?;
-        summary.step(&guest.name(), || test_in(&guest, &e2e, &selection));
+        summary.step(&guest.name(), || {
+            test_in(&guest, &e2e, &selection, ARM64_LIMIT)
+        });
         summary.read_journal(&guest.name(), &guest.job_file("journal"));
     }
     summary.finish(options.kernels().len())
@@ -159,7 +162,7 @@ fn test_here(filters: &[String], journal: &Path) -> Result<()> {
 }
 
 /// `selection` is arguments for the test runner, as a shell takes them.
-fn test_in(guest: &Guest, e2e: &Path, selection: &str) -> Result<()> {
+fn test_in(guest: &Guest, e2e: &Path, selection: &str, limit: Duration) -> Result<()> {
     let name = guest.name();
     // One at a time, since a test that needs a guest may trace or change the whole system.
     let command = format!(
@@ -168,7 +171,7 @@ fn test_in(guest: &Guest, e2e: &Path, selection: &str) -> Result<()> {
         shell::join([e2e.to_string_lossy()]),
     );
     let mut output = Vec::new();
-    let status = guest.run(&command, GUEST_LIMIT, &mut output);
+    let status = guest.run(&command, limit, &mut output);
     eprintln!("== from {name}{}", String::from_utf8_lossy(&output));
     ensure!(status? == 0, "tests failed in the {name} guest");
     Ok(())

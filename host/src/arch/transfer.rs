@@ -20,7 +20,8 @@ pub enum Kind {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lead {
     Address(u64),
-    /// To the address that is stored at this one.
+    /// To the address that is stored at this one. arm64 has no such instruction.
+    #[cfg_attr(target_arch = "aarch64", allow(dead_code))]
     Slot(u64),
     Computed,
 }
