@@ -2,7 +2,6 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use object::Object;
@@ -40,7 +39,7 @@ impl DebugSearch {
     /// The separate debug file of `elf`, which is at `path` under `root`: by build id, then by
     /// debug link, then from debuginfod.
     pub fn find(&self, elf: &Elf, path: &Path, root: &Root) -> Option<Elf> {
-        let build_id = elf.build_id();
+        let (build_id, root) = (elf.build_id(), &root.within_reach_of(elf.bytes().author()));
         build_id
             .and_then(|id| self.by_build_id(id, root))
             .or_else(|| self.by_link(elf, path, root))
@@ -51,7 +50,8 @@ impl DebugSearch {
     pub fn find_supplement(&self, debug: &Elf, root: &Root) -> Option<Elf> {
         let (path, id) = debug.object()?.gnu_debugaltlink().ok()??;
         let path = Path::new(OsStr::from_bytes(path));
-        let at_path = |root: &Root| open_proven(root, path, Proof::BuildId(id), false);
+        let root = &root.within_reach_of(debug.bytes().author());
+        let at_path = |root: &Root| open_proven(root, path, Proof::BuildId(id));
         self.by_build_id(id, root)
             .or_else(|| path.is_absolute().then(|| at_path(root))?)
             .or_else(|| self.download(id))
@@ -74,12 +74,7 @@ impl DebugSearch {
         let (first, rest) = id.split_at_checked(1)?;
         let name = format!(".build-id/{}/{}.debug", hex(first), hex(rest));
         self.directories(root).find_map(|(root, directory)| {
-            open_proven(
-                &root,
-                &directory.join(&name),
-                Proof::BuildId(id),
-                root.is_ours(),
-            )
+            open_proven(&root, &directory.join(&name), Proof::BuildId(id))
         })
     }
 
@@ -90,21 +85,13 @@ impl DebugSearch {
             .build_id()
             .map_or(Proof::Checksum(checksum), Proof::BuildId);
         let beside = path.parent()?;
-        let owner = root
-            .open(path)
-            .and_then(|file| file.metadata())
-            .map(|file| file.uid());
         let nearby = [beside.join(name), beside.join(".debug").join(name)];
         let mut nearby = nearby.iter().filter(|candidate| *candidate != path);
-        let found = nearby.find_map(|candidate| {
-            let same_owner = root.open(candidate).ok()?.metadata().ok()?.uid()
-                == *owner.as_ref().unwrap_or(&u32::MAX);
-            open_proven(root, candidate, proof, same_owner)
-        });
+        let found = nearby.find_map(|candidate| open_proven(root, candidate, proof));
         found.or_else(|| {
             let mirrored = beside.strip_prefix("/").unwrap_or(beside).join(name);
             self.directories(root).find_map(|(root, directory)| {
-                let open = |path| open_proven(&root, &directory.join(path), proof, root.is_ours());
+                let open = |path| open_proven(&root, &directory.join(path), proof);
                 open(mirrored.as_os_str()).or_else(|| open(name))
             })
         })
@@ -112,20 +99,13 @@ impl DebugSearch {
 
     fn download(&self, id: &[u8]) -> Option<Elf> {
         let path = self.debuginfod.as_ref()?.fetch(&hex(id))?;
-        open_proven(&Root::default(), &path, Proof::BuildId(id), true)
+        open_proven(&Root::default(), &path, Proof::BuildId(id))
     }
 }
 
-/// A traced program chooses these paths, and we may be able to read more than it can. So unless
-/// the place is `trusted`, the file must be one that anybody may read.
-fn open_proven(root: &Root, path: &Path, proof: Proof<'_>, trusted: bool) -> Option<Elf> {
-    const READABLE_BY_ALL: u32 = 0o004;
+fn open_proven(root: &Root, path: &Path, proof: Proof<'_>) -> Option<Elf> {
     const LARGEST_CHECKSUMMED: usize = 4 << 30;
-    let file = root.open(path).ok()?;
-    if !trusted && file.metadata().ok()?.mode() & READABLE_BY_ALL == 0 {
-        return None;
-    }
-    let elf = Elf::from_file(&file).ok()?;
+    let elf = Elf::from_file(&root.open(path).ok()?).ok()?;
     let proven = match proof {
         Proof::BuildId(id) => elf.build_id() == Some(id),
         Proof::Checksum(_) if elf.bytes().len() > LARGEST_CHECKSUMMED => false,

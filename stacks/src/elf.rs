@@ -5,14 +5,15 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
 
-use object::read::elf::{ProgramHeader, Sym};
-use object::{CompressionFormat, Object, ObjectSection, ObjectSegment, ObjectSymbol};
+use object::elf::{FileHeader32, FileHeader64};
+use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, Sym};
+use object::{CompressionFormat, LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol};
 
 use crate::file::{Bytes, open_regular};
 
-/// No section may expand past this, nor past [`MOST_EXPANSION`] times its size in the file.
-const LARGEST_SECTION: u64 = 4 << 30;
-const MOST_EXPANSION: u64 = 100;
+/// Many questions search these tables. A program has a few dozen entries in each.
+const MOST_SECTIONS: u64 = 8192;
+const MOST_SEGMENTS: u64 = 256;
 
 /// Cheap to clone.
 #[derive(Debug, Clone)]
@@ -61,15 +62,33 @@ impl Elf {
     }
 
     /// Reads only the headers. `None` if the file was damaged after it was opened.
-    pub fn object(&self) -> Option<object::File<'_>> {
-        object::File::parse(&*self.bytes).ok()
+    pub fn object(&self) -> Option<object::File<'_, &Bytes>> {
+        let is_modest = has_modest_tables::<FileHeader64<LittleEndian>>(&self.bytes)
+            || has_modest_tables::<FileHeader32<LittleEndian>>(&self.bytes);
+        is_modest.then(|| object::File::parse(&self.bytes).ok())?
     }
 
     pub fn build_id(&self) -> Option<&[u8]> {
-        self.object()?
-            .build_id()
-            .ok()?
-            .filter(|id| (2..=64).contains(&id.len()))
+        /// Both of the parts that hold notes, and of the notes in each.
+        const MOST: usize = 32;
+        let object = self.object()?;
+        let sections = (object.sections()).filter(|it| it.kind() == object::SectionKind::Note);
+        let sections = sections.filter_map(|it| Some((it.data().ok()?, it.align())));
+        let segments = match &object {
+            object::File::Elf64(file) => file.elf_program_headers(),
+            _ => &[],
+        };
+        let endian = object.endianness();
+        let segments = (segments.iter()).filter(|it| it.p_type(endian) == object::elf::PT_NOTE);
+        let segments =
+            segments.filter_map(|it| Some((it.data(endian, &self.bytes).ok()?, it.p_align(endian))));
+        let notes = sections.chain(segments).take(MOST).filter_map(|(bytes, align)| {
+            NoteIterator::<FileHeader64<_>>::new(endian, align, bytes).ok()
+        });
+        let mut notes = notes.flat_map(|notes| notes.map_while(Result::ok).take(MOST));
+        let id = notes
+            .find(|it| it.name() == b"GNU" && it.n_type(endian) == object::elf::NT_GNU_BUILD_ID)?;
+        Some(id.desc()).filter(|id| (2..=64).contains(&id.len()))
     }
 
     pub fn segments(&self) -> Vec<Segment> {
@@ -164,13 +183,18 @@ impl Elf {
         let section = find_section(&object, name)?;
         let range = section.compressed_file_range().ok()?;
         let stored = self.bytes.slice(range.offset, range.compressed_size)?;
+        // Sections can overlap, so the limit is on their sum.
+        let size = || {
+            let all = object.sections().filter_map(|it| it.compressed_file_range().ok());
+            let sizes = all.filter(|it| it.format != CompressionFormat::None);
+            let total = sizes.fold(0u64, |sum, it| sum.saturating_add(it.uncompressed_size));
+            (total <= self.bytes.most_expanded()).then_some(range.uncompressed_size)
+        };
         let bytes = match range.format {
             _ if stored.is_empty() => return None,
             CompressionFormat::None => stored,
-            CompressionFormat::Zlib => {
-                expand(flate2::bufread::ZlibDecoder::new(&*stored), &stored)?
-            }
-            CompressionFormat::Zstandard => expand(ZstdFrames::new(&stored), &stored)?,
+            CompressionFormat::Zlib => expand(flate2::bufread::ZlibDecoder::new(&*stored), size()?)?,
+            CompressionFormat::Zstandard => expand(ZstdFrames::new(&stored), size()?)?,
             _ => return None,
         };
         let address = section.address();
@@ -179,26 +203,35 @@ impl Elf {
 
     /// The symbols that Fedora and its kin keep, compressed, in a stripped file.
     pub fn mini_debug_info(&self) -> Option<Elf> {
+        /// Enough for the dictionary of `xz -9`.
+        const KIBIBYTES: u32 = 80 << 10;
         let stored = self.section(".gnu_debugdata")?.bytes;
-        let decoder = lzma_rust2::XzReader::new(&*stored, false);
-        Self::from_bytes(expand(decoder, &stored)?).ok()
+        let decoder = lzma_rust2::XzReader::new_mem_limit(&*stored, false, KIBIBYTES);
+        Self::from_bytes(expand(decoder, self.bytes.most_expanded())?).ok()
     }
 }
 
+fn has_modest_tables<Header: FileHeader<Endian = LittleEndian>>(bytes: &Bytes) -> bool {
+    Header::parse(bytes).is_ok_and(|header| {
+        (header.shnum(LittleEndian, bytes)).is_ok_and(|count| count as u64 <= MOST_SECTIONS)
+            && (header.phnum(LittleEndian, bytes)).is_ok_and(|count| count as u64 <= MOST_SEGMENTS)
+    })
+}
+
 fn find_section<'data, 'file>(
-    object: &'file object::File<'data>,
+    object: &'file object::File<'data, &'data Bytes>,
     name: &str,
-) -> Option<object::Section<'data, 'file>> {
+) -> Option<object::Section<'data, 'file, &'data Bytes>> {
     let old_compressed =
         || object.section_by_name(&format!(".zdebug{}", name.strip_prefix(".debug")?));
     object.section_by_name(name).or_else(old_compressed)
 }
 
-fn expand(decoder: impl Read, stored: &[u8]) -> Option<Bytes> {
-    let limit = (stored.len() as u64 * MOST_EXPANSION).clamp(1 << 20, LARGEST_SECTION);
+/// `None` if it gives more than `most` bytes.
+pub(crate) fn expand(decoder: impl Read, most: u64) -> Option<Bytes> {
     let mut bytes = Vec::new();
-    decoder.take(limit).read_to_end(&mut bytes).ok()?;
-    ((bytes.len() as u64) < limit).then(|| bytes.into())
+    decoder.take(most + 1).read_to_end(&mut bytes).ok()?;
+    (bytes.len() as u64 <= most).then(|| bytes.into())
 }
 
 /// Linkers compress a section as many frames, and the library's reader stops after one.
@@ -221,6 +254,7 @@ impl Read for ZstdFrames<'_> {
         loop {
             if let Some(frame) = &mut self.frame {
                 match frame.read(buffer)? {
+                    0 if buffer.is_empty() => return Ok(0),
                     0 => self.unread = *frame.get_ref(),
                     length => return Ok(length),
                 }

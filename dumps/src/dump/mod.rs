@@ -28,7 +28,10 @@ pub struct Dump {
 }
 
 impl Dump {
-    pub fn new(file: File, search: Search) -> Result<Self> {
+    pub fn new(file: File, mut search: Search) -> Result<Self> {
+        // Its owner wrote the paths in it.
+        let owner = sonde_stacks::file::User::owning(&file.metadata()?);
+        search.root = search.root.within_reach_of(Some(&owner));
         Ok(Self::of_core(CoreFile::new(file)?, search))
     }
 

@@ -11,10 +11,8 @@ impl DebugInfo {
     pub fn statements(&self, file: &str, line: u64, column: Option<u64>) -> Vec<u64> {
         let file = normal(Path::new(file));
         let units = (0..self.own_units).filter_map(|index| self.skeleton(index));
-        units
-            .filter_map(|unit| statements(unit, &file, line, column))
-            .flatten()
-            .collect()
+        let found = units.filter_map(|unit| statements(unit, &file, line, column));
+        self.limited(|| found.flatten().collect())
     }
 }
 
@@ -49,7 +47,7 @@ fn statements(
             |wanted| matches!(row.column(), ColumnType::Column(its) if its.get() == wanted),
         );
         let is_on_line =
-            files.contains(&row.file_index()) && row.line().map(u64::from) == Some(line);
+            files.binary_search(&row.file_index()).is_ok() && row.line().map(u64::from) == Some(line);
         if row.is_stmt() && !row.end_sequence() && is_on_line && is_in_column {
             addresses.push(row.address());
         }

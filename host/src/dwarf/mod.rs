@@ -5,24 +5,21 @@ mod parameters;
 mod split;
 mod types;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use gimli::{
-    AttributeValue, DwAt, DwTag, Dwarf, EndianReader, LittleEndian, Reader as _, Unit, UnitHeader,
-    UnitOffset, UnitRef,
-};
+use gimli::{AttributeValue, DwAt, DwTag, Dwarf, Reader as _, Unit, UnitHeader, UnitOffset, UnitRef};
 use sonde_dsl::types::Type;
 use sonde_stacks::elf::Elf;
-use sonde_stacks::file::{Bytes, Root};
+use sonde_stacks::file::Root;
+use sonde_stacks::symbols::limited::{LimitedReader as Reader, allow, reads_for, with_limits};
 
 pub use types::{is_key, owner};
 
 use crate::user::Located;
 
-type Reader = EndianReader<LittleEndian, Bytes>;
 type Entry = gimli::DebuggingInformationEntry<Reader>;
 
 /// Bounds every chain of references, which in a damaged file may be a circle.
@@ -33,7 +30,10 @@ pub struct DebugInfo {
     owner: usize,
     /// Where that file is.
     path: PathBuf,
+    /// Within the reach of the file's owner, who wrote the paths in it.
     root: Root,
+    /// Of all the sections that have been loaded.
+    size: Cell<usize>,
     /// The file's own units, then those of its supplement.
     units: Vec<Slot>,
     own_units: usize,
@@ -66,13 +66,13 @@ struct Node<'a> {
     entry: Entry,
 }
 
-fn section(elf: &Elf, name: Option<&str>) -> gimli::Result<Reader> {
+fn section(elf: &Elf, name: Option<&str>, size: &Cell<usize>) -> gimli::Result<Reader> {
     let is_needed = |name: &&str| !name.starts_with(".debug_mac") && *name != ".debug_names";
     let section = name.filter(is_needed).and_then(|name| elf.section(name));
-    Ok(Reader::new(
-        section.map(|section| section.bytes).unwrap_or_default(),
-        LittleEndian,
-    ))
+    let bytes = section.map(|section| section.bytes).unwrap_or_default();
+    size.update(|size| size + bytes.len());
+    allow(reads_for(bytes.len()));
+    Ok(bytes.into())
 }
 
 fn slots(dwarf: &Arc<Dwarf<Reader>>) -> impl Iterator<Item = Slot> {
@@ -87,23 +87,34 @@ fn slots(dwarf: &Arc<Dwarf<Reader>>) -> impl Iterator<Item = Slot> {
 
 impl DebugInfo {
     pub fn new(elf: &Elf, supplement: Option<&Elf>, file: &Located, owner: usize) -> Option<Self> {
-        let load = |elf| Dwarf::load(|id| section(elf, Some(id.name()))).ok();
-        let mut dwarf = load(elf)?;
-        dwarf.sup = supplement.and_then(load).map(Arc::new);
-        let dwarf = Arc::new(dwarf);
-        let mut units: Vec<_> = slots(&dwarf).collect();
-        let own_units = units.len();
-        units.extend(dwarf.sup.iter().flat_map(slots));
+        let size = Cell::new(0);
+        let load = |elf| Dwarf::load(|id| section(elf, Some(id.name()), &size)).ok();
+        let (units, own_units) = with_limits(&Cell::new(0), || {
+            let mut dwarf = load(elf)?;
+            dwarf.sup = supplement.and_then(load).map(Arc::new);
+            let dwarf = Arc::new(dwarf);
+            let mut units: Vec<_> = slots(&dwarf).collect();
+            let own_units = units.len();
+            units.extend(dwarf.sup.iter().flat_map(slots));
+            Some((units, own_units))
+        })?;
         Some(Self {
             owner,
             path: file.path.clone(),
-            root: file.root.clone(),
+            root: file.root.within_reach_of(elf.bytes().author()),
+            size,
             units,
             own_units,
             package: OnceCell::new(),
             definitions: OnceCell::new(),
             converted: RefCell::default(),
         })
+    }
+
+    /// Every question from outside goes through this, or all its reads fail.
+    fn limited<T>(&self, work: impl FnOnce() -> T) -> T {
+        const LEAST_READS: u64 = 1 << 20;
+        with_limits(&Cell::new(LEAST_READS + reads_for(self.size.get())), work)
     }
 
     /// The unit as the file itself has it, with its addresses and lines.
@@ -188,7 +199,7 @@ impl<'a> Node<'a> {
     }
 
     fn is_set(&self, name: DwAt) -> bool {
-        self.entry.attr_value(name) == Some(AttributeValue::Flag(true))
+        matches!(self.entry.attr_value(name), Some(AttributeValue::Flag(true)))
     }
 
     fn follow(&self, name: DwAt) -> Option<Self> {

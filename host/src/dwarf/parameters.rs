@@ -42,17 +42,17 @@ impl DebugInfo {
     /// As a verbose listing shows them.
     pub fn declarations(&self, address: u64) -> Option<Vec<String>> {
         let declare = |node: &Node<'_>| format!("{} {}", node.type_name(0), node.name());
-        Some(
-            self.function(address)?
-                .0
-                .parameters()
-                .iter()
-                .map(declare)
-                .collect(),
-        )
+        self.limited(|| {
+            let (function, _) = self.function(address)?;
+            Some(function.parameters().iter().map(declare).collect())
+        })
     }
 
     pub fn parameters(&self, address: u64) -> Option<Vec<Parameter>> {
+        self.limited(|| self.locate_parameters(address))
+    }
+
+    fn locate_parameters(&self, address: u64) -> Option<Vec<Parameter>> {
         let (function, start) = self.function(address)?;
         let mut convention = Convention::default();
         if function.converted_type(0).size() > MOST_IN_REGISTERS {

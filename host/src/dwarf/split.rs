@@ -20,7 +20,7 @@ impl DebugInfo {
             .flatten()
             .filter_map(|path| {
                 let elf = self.open(&path)?;
-                let mut dwarf = Dwarf::load(|id| section(&elf, id.dwo_name())).ok()?;
+                let mut dwarf = Dwarf::load(|id| section(&elf, id.dwo_name(), &self.size)).ok()?;
                 dwarf.make_dwo(skeleton.dwarf);
                 Some(dwarf)
             });
@@ -38,7 +38,8 @@ impl DebugInfo {
     fn package(&self) -> Option<&DwarfPackage<Reader>> {
         let load = || {
             let elf = self.open(&self.path.with_added_extension("dwp"))?;
-            DwarfPackage::load(|id| section(&elf, id.dwo_name()), section(&elf, None).ok()?).ok()
+            let section = |name| section(&elf, name, &self.size);
+            DwarfPackage::load(|id| section(id.dwo_name()), section(None).ok()?).ok()
         };
         self.package.get_or_init(load).as_ref()
     }

@@ -46,15 +46,21 @@ impl DebugInfo {
 
     pub fn complete(&self, key: u64, name: &str) -> Option<Type> {
         let (unit, offset) = ((key >> 28 & 0xf_ffff) as usize, (key & 0xfff_ffff) as usize);
-        let node = self.node(Id { unit, offset })?;
-        match node.is_set(gimli::DW_AT_declaration) {
-            true => self.find_type(name),
-            false => Some(node.convert(0)),
-        }
+        self.limited(|| {
+            let node = self.node(Id { unit, offset })?;
+            match node.is_set(gimli::DW_AT_declaration) {
+                true => self.definition(name),
+                false => Some(node.convert(0)),
+            }
+        })
     }
 
     /// `struct x`, `union x`, `enum x` or a typedef's name. A class is a struct.
     pub fn find_type(&self, name: &str) -> Option<Type> {
+        self.limited(|| self.definition(name))
+    }
+
+    fn definition(&self, name: &str) -> Option<Type> {
         let definitions = self.definitions.get_or_init(|| {
             let tags = [
                 &COMPOSITES[..],

@@ -4,7 +4,6 @@ use std::cell::OnceCell;
 use std::path::PathBuf;
 
 use foldhash::HashMap;
-use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectKind, ObjectSymbol, elf};
 use sonde_dsl::host::UserSymbol;
 use sonde_dsl::probe::UserSite;
@@ -369,11 +368,11 @@ impl Binary {
     }
 }
 
-type Symbol<'a, 'b> = object::read::elf::ElfSymbol64<'a, 'b, Endianness>;
+type Symbol<'a, 'b> = object::read::elf::ElfSymbol64<'a, 'b, Endianness, &'a Bytes>;
 
 /// Leaves out the old versions of a library's symbols, which mostly call the current ones.
 fn each_symbol(elf: &Elf, mut visit: impl FnMut(&str, &Symbol<'_, '_>)) {
-    let Ok(file) = ElfFile64::<Endianness>::parse(&**elf.bytes()) else {
+    let Some(object::File::Elf64(file)) = elf.object() else {
         return;
     };
     let versions = file
@@ -403,12 +402,16 @@ fn each_symbol(elf: &Elf, mut visit: impl FnMut(&str, &Symbol<'_, '_>)) {
 
 fn functions(elf: &Elf) -> Vec<Function> {
     let mut functions = Vec::new();
+    // Any number of symbols can share one long name.
+    let mut room = elf.bytes().most_expanded();
     each_symbol(elf, |name, symbol| {
         let kind = symbol.elf_symbol().st_type();
         if matches!(kind, elf::STT_FUNC | elf::STT_GNU_IFUNC)
             && !symbol.is_undefined()
             && !name.is_empty()
+            && let Some(left) = room.checked_sub(name.len() as u64)
         {
+            room = left;
             functions.push(Function {
                 name: name.into(),
                 address: symbol.address(),

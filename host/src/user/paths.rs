@@ -9,11 +9,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use foldhash::{HashSet, HashSetExt};
-use sonde_stacks::file::{Root, open_regular};
+use sonde_stacks::file::{Root, is_mapped_file, open_regular};
 use sonde_stacks::maps::{self, MapsEntry};
 
 use super::libraries;
 use crate::{Settings, wildcard};
+
+/// Of the folders in a process's `PATH`, and of the entries for one library in its loader's cache.
+const MOST_PLACES: usize = 256;
+/// Of those that one wildcard leads to. Links to a folder's own parent multiply them.
+const MOST_PATHS: usize = 1 << 18;
 
 /// A regular file.
 pub struct Located {
@@ -174,13 +179,19 @@ impl View {
         let entries = maps::read(pid).unwrap_or_default().into_iter();
         let files = entries.filter(|entry| entry.executable && entry.inode != 0 && wanted(entry));
         let locate = |entry: MapsEntry| {
-            let by_path = || self.locate(&entry.path).filter(|_| !entry.deleted);
+            let is_mapped = |found: &Located| {
+                let is_mapped = |file| is_mapped_file(&file, entry.device, entry.inode, None);
+                !entry.deleted && found.open().is_ok_and(is_mapped)
+            };
+            let by_path = || self.locate(&entry.path);
             let by_mapping = || {
                 let link = format!("/proc/{pid}/map_files/{:x}-{:x}", entry.start, entry.end);
                 let file = open_regular(Path::new(&link)).ok()?;
                 Located::new(self.name(&entry.path), &entry.path, &self.root, file, false)
             };
-            by_path().or_else(by_mapping)
+            // Without privileges there is only the path, and on overlayfs it can have another inode.
+            let unproven = || by_path().filter(|_| !entry.deleted);
+            (by_path().filter(is_mapped).or_else(by_mapping)).or_else(unproven)
         };
         files.filter_map(locate).collect()
     }
@@ -199,12 +210,13 @@ impl View {
             cached
                 .into_iter()
                 .flatten()
+                .take(MOST_PLACES)
                 .filter_map(|path| self.locate(&path)),
         );
         if found.is_empty() {
             let everywhere = libraries::DIRECTORIES
                 .iter()
-                .flat_map(|dir| self.expand(&format!("{dir}/{name}*")));
+                .flat_map(|dir| self.expand("", &format!("{dir}/{name}*")));
             let named = everywhere.filter(|path| libraries::is_named(path, name));
             found.extend(named.filter_map(|path| self.locate(&path)));
         }
@@ -213,16 +225,11 @@ impl View {
 
     /// In the current directory, then along `PATH` unless `pattern` has a slash.
     fn search(&self, pattern: &str) -> Vec<Located> {
-        let mut patterns = vec![pattern.to_owned()];
-        if !pattern.contains('/') {
-            let directories = self.search_path().unwrap_or_else(|| "/usr/bin:/bin".into());
-            patterns.extend(
-                directories
-                    .split(':')
-                    .map(|directory| format!("{directory}/{pattern}")),
-            );
-        }
-        let paths = patterns.iter().flat_map(|pattern| self.expand(pattern));
+        let directories = (!pattern.contains('/'))
+            .then(|| self.search_path().unwrap_or_else(|| "/usr/bin:/bin".into()));
+        let directories = directories.iter().flat_map(|list| list.split(':'));
+        let directories = [""].into_iter().chain(directories.take(MOST_PLACES));
+        let paths = directories.flat_map(|directory| self.expand(directory, pattern));
         paths.filter_map(|path| self.locate(&path)).collect()
     }
 
@@ -237,9 +244,10 @@ impl View {
         Some(String::from_utf8_lossy(path).into_owned())
     }
 
-    /// The paths that the wildcards in `pattern` lead to.
-    fn expand(&self, pattern: &str) -> Vec<PathBuf> {
-        let mut paths = vec![PathBuf::new()];
+    /// The paths that the wildcards in `pattern` lead to. The process may have chosen `start`, which
+    /// is taken as it is.
+    fn expand(&self, start: &str, pattern: &str) -> Vec<PathBuf> {
+        let mut paths = vec![PathBuf::from(start)];
         for part in Path::new(pattern).components() {
             let pattern = part.as_os_str().to_string_lossy();
             if !wildcard::is_pattern(&pattern) {
@@ -247,15 +255,12 @@ impl View {
                 continue;
             }
             let matching = |directory: &PathBuf| {
-                let entries = fs::read_dir(self.name(&directory.join(".")))
-                    .into_iter()
-                    .flatten();
-                let names = entries.flatten().map(|entry| entry.file_name());
+                let names = self.root.list(&directory.join(".")).into_iter().flatten();
                 let names =
                     names.filter(|name| wildcard::matches(&pattern, &name.to_string_lossy()));
                 names.map(|name| directory.join(name)).collect::<Vec<_>>()
             };
-            paths = paths.iter().flat_map(matching).collect();
+            paths = paths.iter().flat_map(matching).take(MOST_PATHS).collect();
             paths.sort();
         }
         paths

@@ -4,8 +4,6 @@ mod metadata;
 mod pdb;
 mod schema;
 
-use std::io::Read;
-
 pub use self::metadata::{Metadata, compressed, token};
 pub use self::pdb::Pdb;
 pub use self::schema::Table;
@@ -15,7 +13,6 @@ const DEBUG_DIRECTORY: usize = 6;
 const CLI_DIRECTORY: usize = 14;
 const CODE_VIEW: u32 = 2;
 const EMBEDDED_PDB: u32 = 17;
-const LARGEST_EMBEDDED_PDB: u64 = 256 << 20;
 
 /// A PE file, laid out as on disk. Cheap to clone.
 #[derive(Debug, Clone)]
@@ -139,11 +136,8 @@ impl Assembly {
 
     fn embedded_pdb(&self) -> Option<Bytes> {
         let entry = self.debug_entries(EMBEDDED_PDB).pop()?;
-        let mut pdb = Vec::new();
-        flate2::read::DeflateDecoder::new(entry.strip_prefix(b"MPDB")?.get(4..)?)
-            .take(LARGEST_EMBEDDED_PDB)
-            .read_to_end(&mut pdb)
-            .ok()?;
-        Some(pdb.into())
+        let stored = entry.strip_prefix(b"MPDB")?.get(4..)?;
+        let most = self.bytes.most_expanded();
+        crate::elf::expand(flate2::bufread::DeflateDecoder::new(stored), most)
     }
 }

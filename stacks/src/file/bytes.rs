@@ -8,9 +8,18 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use super::guarded::GuardedMap;
+use super::{User, sparse};
+
+/// Bounds the work that a table of hostile offsets can ask for.
+const LONGEST_TEXT: usize = 16 << 10;
 
 enum Owner {
-    Mapped(GuardedMap),
+    Mapped {
+        map: GuardedMap,
+        author: User,
+        /// Its length without holes.
+        data: u64,
+    },
     Heap(Box<[u8]>),
 }
 
@@ -22,14 +31,34 @@ pub struct Bytes {
 }
 
 impl Bytes {
-    /// Maps a whole file, and keeps no descriptor. If the file shrinks, the lost part reads as
-    /// zeros.
+    /// Maps a file, and keeps no descriptor. If the file shrinks, the lost part reads as zeros. One
+    /// that is mostly holes is cut short.
     pub fn map(file: &File) -> io::Result<Self> {
-        let map = GuardedMap::new(file)?;
+        let status = file.metadata()?;
+        let (data, length) = sparse::measure(file, &status);
+        let (map, author) = (GuardedMap::new(file, length as usize)?, User::owning(&status));
         Ok(Self {
             range: 0..map.bytes().len(),
-            owner: Arc::new(Owner::Mapped(map)),
+            owner: Arc::new(Owner::Mapped { map, author, data }),
         })
+    }
+
+    /// The owner of the file that they are in.
+    pub fn author(&self) -> Option<&User> {
+        match &*self.owner {
+            Owner::Mapped { author, .. } => Some(author),
+            Owner::Heap(_) => None,
+        }
+    }
+
+    /// The most that all the compressed parts of their file may expand to. Real debug info is a
+    /// fifth of its size when compressed.
+    pub fn most_expanded(&self) -> u64 {
+        let data = match &*self.owner {
+            Owner::Mapped { data, .. } => *data,
+            Owner::Heap(bytes) => bytes.len() as u64,
+        };
+        data.saturating_mul(20).clamp(2 << 20, 4 << 30)
     }
 
     /// `None` unless all of it lies within `self`.
@@ -44,11 +73,30 @@ impl Bytes {
 
     /// The bytes from `offset` up to the next zero.
     pub fn text_at(&self, offset: usize) -> Option<&[u8]> {
-        /// Bounds the work that a table of hostile offsets can ask for.
-        const LONGEST: usize = 16 << 10;
-        let rest = self.get(offset..)?;
-        let rest = &rest[..rest.len().min(LONGEST)];
-        Some(&rest[..memchr::memchr(0, rest).unwrap_or(rest.len())])
+        Some(text_up_to(self.get(offset..)?, 0))
+    }
+}
+
+fn text_up_to(bytes: &[u8], end: u8) -> &[u8] {
+    let bytes = &bytes[..bytes.len().min(LONGEST_TEXT)];
+    &bytes[..memchr::memchr(end, bytes).unwrap_or(bytes.len())]
+}
+
+/// The ELF library reads through this, so that it too cuts an endless name.
+impl<'a> object::ReadRef<'a> for &'a Bytes {
+    fn len(self) -> Result<u64, ()> {
+        Ok(self.range.len() as u64)
+    }
+
+    #[inline]
+    fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
+        <&[u8] as object::ReadRef<'a>>::read_bytes_at(self, offset, size)
+    }
+
+    #[inline]
+    fn read_bytes_at_until(self, range: Range<u64>, end: u8) -> Result<&'a [u8], ()> {
+        let bytes = self.get(range.start as usize..range.end as usize);
+        Ok(text_up_to(bytes.ok_or(())?, end))
     }
 }
 
@@ -73,7 +121,7 @@ impl Deref for Bytes {
     #[inline]
     fn deref(&self) -> &[u8] {
         let all = match &*self.owner {
-            Owner::Mapped(map) => map.bytes(),
+            Owner::Mapped { map, .. } => map.bytes(),
             Owner::Heap(bytes) => bytes,
         };
         &all[self.range.clone()]

@@ -1,7 +1,7 @@
 //! File mappings that survive the file's truncation.
 //!
 //! Touching a mapped page past the end of its file raises SIGBUS, and whoever owns a traced
-//! program can truncate it at any time. The handler here puts a page of zeros in its place.
+//! program can truncate it at any time. The handler here puts zeros in place of the rest.
 
 #![allow(unsafe_code)]
 
@@ -11,7 +11,7 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{io, mem, ptr};
 
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapOptions};
 
 /// Half of the mappings that Linux allows a process by default.
 const MOST_MAPPINGS: usize = 32 << 10;
@@ -27,12 +27,12 @@ pub struct GuardedMap {
 }
 
 impl GuardedMap {
-    pub fn new(file: &File) -> io::Result<Self> {
+    pub fn new(file: &File, length: usize) -> io::Result<Self> {
         static INSTALL: Once = Once::new();
         INSTALL.call_once(install_handler);
         // SAFETY: another process can change these bytes. They are only parsed, by safe code that
         // checks each offset as it uses it, and the handler covers truncation.
-        let map = unsafe { Mmap::map(file)? };
+        let map = unsafe { MmapOptions::new().len(length).map(file)? };
         let start = map.as_ptr() as usize;
         let claim = |range: &&[AtomicUsize; 2]| {
             range[0].load(SeqCst) == 0
@@ -71,17 +71,16 @@ fn install_handler() {
 extern "C" fn on_bus_error(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     // SAFETY: the kernel passes a valid `siginfo_t`.
     let address = unsafe { (*info).si_addr() } as usize;
-    let holds =
-        |[start, end]: &[AtomicUsize; 2]| (start.load(SeqCst)..end.load(SeqCst)).contains(&address);
-    let size = PAGE_SIZE.load(SeqCst);
-    let page = (address & !(size - 1)) as *mut c_void;
+    let mut ranges = (RANGES.iter()).map(|[start, end]| start.load(SeqCst)..end.load(SeqCst));
+    let page = address & !(PAGE_SIZE.load(SeqCst) - 1);
     let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-    // SAFETY: the page replaced belongs to a live mapping of ours, which is only read. All three
+    // One page at a time could split the mapping into more pieces than the kernel allows.
+    let lost = (ranges.find(|range| range.contains(&address))).map(|range| range.end - page);
+    let page = page as *mut c_void;
+    // SAFETY: the pages replaced belong to a live mapping of ours, which is only read. All three
     // calls are plain system calls, and so safe in a handler.
     unsafe {
-        if !RANGES.iter().any(holds)
-            || libc::mmap(page, size, libc::PROT_READ, flags, -1, 0) != page
-        {
+        if lost.is_none_or(|size| libc::mmap(page, size, libc::PROT_READ, flags, -1, 0) != page) {
             libc::signal(libc::SIGBUS, libc::SIG_DFL);
             libc::raise(libc::SIGBUS);
         }
@@ -96,7 +95,7 @@ mod tests {
     fn a_truncated_file_reads_as_zeros() {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(&[7; 1 << 18]).unwrap();
-        let map = super::GuardedMap::new(&file).unwrap();
+        let map = super::GuardedMap::new(&file, 1 << 18).unwrap();
         assert_eq!(map.bytes()[200_000], 7);
         file.set_len(0).unwrap();
         assert!(
@@ -104,5 +103,13 @@ mod tests {
                 .iter()
                 .all(|&byte| byte == 0)
         );
+    }
+
+    #[test]
+    fn more_lost_pages_than_a_process_may_have_mappings() {
+        const LENGTH: usize = 1 << 30;
+        let map = super::GuardedMap::new(&tempfile::tempfile().unwrap(), LENGTH).unwrap();
+        let mut every_other_page = std::hint::black_box(map.bytes()).iter().step_by(8 << 10);
+        assert!(every_other_page.all(|&byte| byte == 0));
     }
 }

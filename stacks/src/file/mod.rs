@@ -2,7 +2,12 @@
 
 mod bytes;
 mod guarded;
+mod kinds;
+mod patience;
 mod root;
+mod sparse;
+mod user;
 
 pub use bytes::Bytes;
-pub use root::{Root, open_regular};
+pub use root::{Root, is_mapped_file, open_regular};
+pub use user::User;

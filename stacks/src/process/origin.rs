@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use super::space::{MappedFile, Mapping};
 use crate::elf::Elf;
-use crate::file::{Root, open_regular};
+use crate::file::{Root, is_mapped_file, open_regular};
 use crate::module::Module;
 
 /// Each takes a descriptor. Past this, only living processes in further containers are named.
@@ -105,12 +105,7 @@ impl Files {
                 self.vdso = self.vdso.take().or_else(|| Module::vdso().map(Arc::new));
                 self.vdso.clone()
             }
-            _ => self.open(
-                pid,
-                origin.map(|origin| origin.root.clone()).unwrap_or_default(),
-                mapping,
-                file,
-            ),
+            _ => self.open(pid, origin, mapping, file),
         };
         file.module.get_or_init(open).clone()
     }
@@ -118,10 +113,11 @@ impl Files {
     fn open(
         &mut self,
         pid: u32,
-        root: Root,
+        origin: Option<&Origin>,
         mapping: &Mapping,
         mapped: &MappedFile,
     ) -> Option<Arc<Module>> {
+        let root = origin.map(|it| it.root.clone()).unwrap_or_default();
         // No other file can get the inode's number while we hold it, but it can be overwritten.
         let name = (mapped.path.clone(), mapped.inode);
         let last = self.by_name.get(&name);
@@ -131,12 +127,8 @@ impl Files {
         {
             return held;
         }
-        // A path may have come to name another file. Devices are not compared: stat reports other
-        // numbers than mappings do on btrfs and overlayfs.
-        let is_mapped = |file: &File| {
-            file.metadata()
-                .is_ok_and(|status| status.ino() == mapped.inode)
-        };
+        let uid = origin.map(|origin| origin.uid);
+        let is_mapped = |file: &File| is_mapped_file(file, mapped.device, mapped.inode, uid);
         let by_path = |root: &Root| {
             Some((
                 root.open(&mapped.path).ok().filter(is_mapped)?,

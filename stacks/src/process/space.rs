@@ -24,6 +24,7 @@ impl SpaceId {
 pub struct MappedFile {
     pub path: PathBuf,
     pub name: String,
+    pub device: (u32, u32),
     pub inode: u64,
     /// Set by the first attempt to open it.
     pub module: OnceLock<Option<Arc<Module>>>,
@@ -50,6 +51,7 @@ impl From<MapsEntry> for Mapping {
         let file = (entry.inode != 0 || is_vdso).then(|| MappedFile {
             name: entry.path.to_string_lossy().into(),
             path: entry.path,
+            device: entry.device,
             inode: entry.inode,
             module: OnceLock::new(),
         });

@@ -36,11 +36,21 @@ impl SourceFrame {
 pub struct SourceFrames {
     frames: Vec<Arc<SourceFrame>>,
     numbers: HashMap<Arc<SourceFrame>, u32>,
+    bytes: usize,
 }
 
+/// A process can forge names without end. Real programs have a few megabytes of them.
+const MOST_BYTES: usize = 256 << 20;
+const BYTES_PER_FRAME: usize = 128;
+
 impl SourceFrames {
-    pub fn intern(&mut self, frame: SourceFrame) -> Location {
+    pub fn intern(&mut self, mut frame: SourceFrame) -> Location {
+        if self.bytes > MOST_BYTES && !self.numbers.contains_key(&frame) {
+            (frame.function, frame.file, frame.line) = ("[too many names]".into(), None, 0);
+        }
         let number = self.numbers.get(&frame).copied().unwrap_or_else(|| {
+            let file = frame.file.as_deref().unwrap_or_default();
+            self.bytes += BYTES_PER_FRAME + frame.function.len() + file.len();
             let (number, frame) = (self.frames.len() as u32, Arc::new(frame));
             self.frames.push(frame.clone());
             self.numbers.insert(frame, number);

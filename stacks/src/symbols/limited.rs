@@ -35,6 +35,16 @@ pub fn with_limits<T>(reads: &Cell<u64>, work: impl FnOnce() -> T) -> T {
     result
 }
 
+/// What to allow for sections of this size. Decoding all of a sound file takes a few reads a byte.
+pub fn reads_for(bytes: usize) -> u64 {
+    16 * bytes as u64
+}
+
+/// Lets the work that is under way read more.
+pub fn allow(reads: u64) {
+    READS_LEFT.set(READS_LEFT.get() + reads);
+}
+
 #[derive(Debug, Clone)]
 pub struct LimitedReader(EndianReader<LittleEndian, Bytes>);
 
@@ -90,9 +100,13 @@ impl Reader for LimitedReader {
     /// Only strings are searched for, and many entries can name one endless string.
     fn find(&self, byte: u8) -> Result<usize> {
         const LONGEST: usize = 64 << 10;
+        const BYTES_PER_READ: usize = 32;
         let bytes = self.0.bytes();
-        memchr::memchr(byte, &bytes[..bytes.len().min(LONGEST)])
-            .ok_or(Error::UnexpectedEof(self.offset_id()))
+        let bytes = &bytes[..bytes.len().min(LONGEST)];
+        let found = memchr::memchr(byte, bytes);
+        let cost = found.unwrap_or(bytes.len()) / BYTES_PER_READ;
+        READS_LEFT.set(READS_LEFT.get().saturating_sub(cost as u64));
+        found.ok_or(Error::UnexpectedEof(self.offset_id()))
     }
 
     #[inline]

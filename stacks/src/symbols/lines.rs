@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use gimli::{Dwarf, Reader, SectionId};
 
-use super::limited::{LimitedReader, with_limits};
+use super::limited::{LimitedReader, reads_for, with_limits};
 use crate::elf::Elf;
 
 const DEEPEST_INLINING: usize = 256;
@@ -19,7 +19,6 @@ pub struct Call {
 pub struct Lines {
     context: addr2line::Context<LimitedReader>,
     size: usize,
-    /// Decoding all of a sound file takes a few reads for each byte.
     reads_left: Cell<u64>,
 }
 
@@ -46,7 +45,7 @@ impl Lines {
         if let Some(supplement) = supplement {
             dwarf.load_sup(|id| section(supplement, id)).ok()?;
         }
-        let reads_left = Cell::new(16 * size.get() as u64);
+        let reads_left = Cell::new(reads_for(size.get()));
         let context = with_limits(&reads_left, || addr2line::Context::from_dwarf(dwarf)).ok()?;
         Some(Self {
             context,

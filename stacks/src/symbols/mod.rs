@@ -2,10 +2,10 @@
 
 mod demangle;
 mod kernel;
-mod limited;
+pub mod limited;
 mod lines;
-mod module_names;
-mod perf_map;
+pub(crate) mod module_names;
+pub(crate) mod perf_map;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -221,16 +221,6 @@ impl Symbolizer {
     /// far worse.
     fn trim(&mut self) {
         const RECENT_LOOKUPS: u64 = 1 << 16;
-        if self
-            .perf_maps
-            .values()
-            .flatten()
-            .map(PerfMap::memory)
-            .sum::<usize>()
-            > 2 * MEMORY_BUDGET
-        {
-            self.perf_maps.clear();
-        }
         let knows = |space: &SpaceId| self.processes.tracker().knows(*space);
         (self.perf_maps).retain(|space, map| map.is_some() && knows(space));
         self.modules.retain(|_, names| names.is_in_use());
@@ -254,7 +244,13 @@ impl Symbolizer {
                 .perf_map_now(space)
                 .map(PerfMap::new);
         }
-        map.as_mut()?.find(location.instruction())
+        if map.as_mut()?.catch_up() {
+            let maps = self.perf_maps.values().flatten();
+            if maps.map(PerfMap::memory).sum::<usize>() > 2 * MEMORY_BUDGET {
+                self.perf_maps.retain(|&other, _| other == space);
+            }
+        }
+        self.perf_maps[&space].as_ref()?.find(location.instruction())
     }
 
     /// The file in which a global variable has this address.

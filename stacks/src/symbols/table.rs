@@ -3,6 +3,7 @@
 use object::{Object, ObjectSymbol, RelocationTarget, SymbolKind};
 
 use crate::elf::Elf;
+use crate::file::Bytes;
 use crate::module::Module;
 use crate::unwind::arch;
 
@@ -70,7 +71,7 @@ impl SymbolTable {
     }
 }
 
-fn entry(file: &Elf, index: u8, symbol: &object::Symbol<'_, '_>) -> Option<Entry> {
+fn entry<'a>(file: &Elf, index: u8, symbol: &object::Symbol<'a, '_, &'a Bytes>) -> Option<Entry> {
     let sized_data = symbol.kind() == SymbolKind::Data && symbol.size() > 0;
     if !(sized_data || symbol.kind() == SymbolKind::Text) || symbol.section_index().is_none() {
         return None;

@@ -1,7 +1,6 @@
 //! The assemblies that a process has loaded.
 
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -9,7 +8,7 @@ use foldhash::HashMap;
 
 use super::precompiled::Precompiled;
 use crate::assembly::{Assembly, Metadata, Pdb, PdbName};
-use crate::file::{Bytes, Root, open_regular};
+use crate::file::{Bytes, is_mapped_file, open_regular};
 use crate::maps::{self, MapsEntry};
 use crate::runtime::{Call, Findings, Inspector};
 
@@ -77,9 +76,7 @@ impl Images {
             process.anchor(base + STAMP)?;
             let mapping = mapping_at(process, base)?;
             let offset = mapping.file_offset.wrapping_add(base - mapping.start);
-            let in_file = open(process, &mapping).and_then(|(bytes, owner)| {
-                self.opened.get(process, &mapping, bytes, owner, offset)
-            });
+            let in_file = open(process, &mapping).and_then(|bytes| self.opened.get(process, &mapping, bytes, offset));
             Some(in_file.or_else(|| self.opened.copy(process, base, mapping.end)))
         };
         self.by_base.get(process, base, find)?
@@ -93,7 +90,7 @@ impl Images {
         pc: u64,
     ) -> Option<(Arc<Image>, u64)> {
         let mut locate = |mapping: MapsEntry| {
-            let (bytes, owner) = open(process, &mapping)?;
+            let bytes = open(process, &mapping)?;
             let offset = mapping.file_offset.wrapping_add(pc - mapping.start);
             let before = bytes.get(..offset as usize)?;
             let header = match before.starts_with(MARK) {
@@ -105,7 +102,7 @@ impl Images {
                         rest.and_then(Assembly::new).is_some()
                     })? as u64,
             };
-            let image = self.opened.get(process, &mapping, bytes, owner, header)?;
+            let image = self.opened.get(process, &mapping, bytes, header)?;
             let base = pc.checked_sub(image.assembly.rva_of(offset - header)?.into())?;
             process.anchor(base + STAMP)?;
             Some((image, base))
@@ -121,17 +118,16 @@ impl Opened {
         process: &Inspector,
         mapping: &MapsEntry,
         bytes: Bytes,
-        owner: u32,
         offset: u64,
     ) -> Option<Arc<Image>> {
         if self.files.len() >= MOST_IMAGES {
             self.files.clear();
         }
-        let root = &process.target.host.module.root;
+        let root = (process.target.host.module.root).within_reach_of(bytes.author());
         let read = || {
             let bytes = bytes.slice(offset, (bytes.len() as u64).checked_sub(offset)?)?;
             Image::new(bytes, |pdb| {
-                open_beside(root, &mapping.path.with_file_name(&pdb.file), owner)
+                Bytes::map(&root.open(&mapping.path.with_file_name(&pdb.file)).ok()?).ok()
             })
         };
         let key = (mapping.inode, mapping.path.clone(), offset);
@@ -152,14 +148,14 @@ fn mapping_at(process: &Inspector, address: u64) -> Option<MapsEntry> {
     mappings.find(|mapping| (mapping.start..mapping.end).contains(&address))
 }
 
-/// The very file that is mapped, and its owner.
-fn open(process: &Inspector, mapping: &MapsEntry) -> Option<(Bytes, u32)> {
+/// The very file that is mapped.
+fn open(process: &Inspector, mapping: &MapsEntry) -> Option<Bytes> {
     let (pid, MapsEntry { start, end, .. }) = (process.target.space.pid(), mapping);
     // The runtime's own code is in a shared memory file, which holds no assembly.
     if mapping.inode == 0 || mapping.path.starts_with("/memfd:doublemapper") {
         return None;
     }
-    let is_mapped = |file: &File| file.metadata().is_ok_and(|it| it.ino() == mapping.inode);
+    let is_mapped = |file: &File| is_mapped_file(file, mapping.device, mapping.inode, None);
     let by_path = process.target.host.module.root.open(&mapping.path);
     let file = by_path.ok().filter(is_mapped).or_else(|| {
         open_regular(Path::new(&format!(
@@ -167,12 +163,5 @@ fn open(process: &Inspector, mapping: &MapsEntry) -> Option<(Bytes, u32)> {
         )))
         .ok()
     })?;
-    Some((Bytes::map(&file).ok()?, file.metadata().ok()?.uid()))
-}
-
-/// The process chose the path, so the file must be its assembly's owner's, or open to all.
-fn open_beside(root: &Root, path: &Path, owner: u32) -> Option<Bytes> {
-    let file = root.open(path).ok()?;
-    let status = file.metadata().ok()?;
-    (status.uid() == owner || status.mode() & 0o004 != 0).then(|| Bytes::map(&file).ok())?
+    Bytes::map(&file).ok()
 }
