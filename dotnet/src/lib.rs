@@ -6,6 +6,8 @@
 
 pub mod counters;
 mod error;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 pub mod heap;
 pub mod ipc;
 pub mod manifest;

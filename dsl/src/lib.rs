@@ -12,6 +12,8 @@ pub mod editor;
 pub mod engine;
 pub mod eval;
 pub mod format;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 pub mod host;
 pub mod ir;
 pub mod optimize;

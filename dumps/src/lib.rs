@@ -8,6 +8,8 @@ mod commands;
 mod dac;
 mod diagnose;
 mod dump;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod output;
 mod record;
 mod runtime;

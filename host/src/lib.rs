@@ -5,6 +5,8 @@ mod btf;
 mod convention;
 mod dwarf;
 mod entries;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod kernel;
 mod layout;
 mod listing;

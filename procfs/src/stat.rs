@@ -32,7 +32,7 @@ impl Stat {
         Self::parse(&fs::read(format!("/proc/{pid}/stat")).ok()?)
     }
 
-    fn parse(line: &[u8]) -> Option<Self> {
+    pub fn parse(line: &[u8]) -> Option<Self> {
         const FORKED_WITHOUT_EXEC: u64 = 0x40;
         // The name can hold any bytes.
         let start = line.iter().position(|&byte| byte == b'(')?;
@@ -41,13 +41,18 @@ impl Stat {
         // By the numbers in proc(5).
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
         let tick = 1_000_000_000 / rustix::param::clock_ticks_per_second();
+        let time = |user| {
+            field(user)?
+                .checked_add(field(user + 1)?)?
+                .checked_mul(tick)
+        };
         Some(Self {
             name: line.get(start + 1..end)?.into(),
             state: fields.first()?.chars().next()?,
             parent: field(4)? as u32,
             has_called_exec: field(9)? & FORKED_WITHOUT_EXEC == 0,
-            cpu_time: (field(14)? + field(15)?) * tick,
-            children_cpu_time: (field(16)? + field(17)?) * tick,
+            cpu_time: time(14)?,
+            children_cpu_time: time(16)?,
             layout: [field(26)?, field(27)?, field(28)?],
             cpu: field(39)? as u32,
             started: field(22)?,

@@ -1,5 +1,7 @@
 //! Values and profiles as text, JSON and pictures.
 
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 pub mod metrics;
 pub mod names;
 pub mod profile;

@@ -80,11 +80,14 @@ impl Elf {
         };
         let endian = object.endianness();
         let segments = (segments.iter()).filter(|it| it.p_type(endian) == object::elf::PT_NOTE);
-        let segments =
-            segments.filter_map(|it| Some((it.data(endian, &self.bytes).ok()?, it.p_align(endian))));
-        let notes = sections.chain(segments).take(MOST).filter_map(|(bytes, align)| {
-            NoteIterator::<FileHeader64<_>>::new(endian, align, bytes).ok()
-        });
+        let segments = segments
+            .filter_map(|it| Some((it.data(endian, &self.bytes).ok()?, it.p_align(endian))));
+        let notes = sections
+            .chain(segments)
+            .take(MOST)
+            .filter_map(|(bytes, align)| {
+                NoteIterator::<FileHeader64<_>>::new(endian, align, bytes).ok()
+            });
         let mut notes = notes.flat_map(|notes| notes.map_while(Result::ok).take(MOST));
         let id = notes
             .find(|it| it.name() == b"GNU" && it.n_type(endian) == object::elf::NT_GNU_BUILD_ID)?;
@@ -185,7 +188,9 @@ impl Elf {
         let stored = self.bytes.slice(range.offset, range.compressed_size)?;
         // Sections can overlap, so the limit is on their sum.
         let size = || {
-            let all = object.sections().filter_map(|it| it.compressed_file_range().ok());
+            let all = object
+                .sections()
+                .filter_map(|it| it.compressed_file_range().ok());
             let sizes = all.filter(|it| it.format != CompressionFormat::None);
             let total = sizes.fold(0u64, |sum, it| sum.saturating_add(it.uncompressed_size));
             (total <= self.bytes.most_expanded()).then_some(range.uncompressed_size)
@@ -193,7 +198,9 @@ impl Elf {
         let bytes = match range.format {
             _ if stored.is_empty() => return None,
             CompressionFormat::None => stored,
-            CompressionFormat::Zlib => expand(flate2::bufread::ZlibDecoder::new(&*stored), size()?)?,
+            CompressionFormat::Zlib => {
+                expand(flate2::bufread::ZlibDecoder::new(&*stored), size()?)?
+            }
             CompressionFormat::Zstandard => expand(ZstdFrames::new(&stored), size()?)?,
             _ => return None,
         };

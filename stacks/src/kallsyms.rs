@@ -41,7 +41,7 @@ impl Kallsyms {
         ))
     }
 
-    fn parse(mut text: impl BufRead) -> io::Result<Self> {
+    pub(crate) fn parse(mut text: impl BufRead) -> io::Result<Self> {
         let mut table = Self::default();
         let mut line = Vec::new();
         while text.read_until(b'\n', &mut line)? > 0 {

@@ -13,6 +13,8 @@ mod debuginfod;
 pub mod download;
 pub mod elf;
 pub mod file;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 pub mod go;
 pub mod kallsyms;
 pub mod maps;

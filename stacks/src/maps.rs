@@ -36,7 +36,7 @@ pub fn read_own() -> io::Result<Vec<MapsEntry>> {
     Ok(parse(&fs::read("/proc/self/maps")?))
 }
 
-fn parse(text: &[u8]) -> Vec<MapsEntry> {
+pub(crate) fn parse(text: &[u8]) -> Vec<MapsEntry> {
     text.split(|&byte| byte == b'\n')
         .filter_map(parse_line)
         .collect()

@@ -8,6 +8,8 @@
 mod arch;
 mod arguments;
 mod constants;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod line;
 mod plan;
 mod result;

@@ -9,6 +9,8 @@ mod dotnet;
 mod dotnet_names;
 mod dtrace;
 mod fmt;
+#[cfg(any(test, feature = "fuzz"))]
+mod fuzz;
 mod info;
 mod limits;
 mod list;
@@ -55,6 +57,10 @@ fn dispatch(words: &[OsString]) -> anyhow::Result<u8> {
     }
     if let Some(tool) = dotnet::Tool::linked_as(name) {
         return tool.run(words);
+    }
+    #[cfg(feature = "fuzz")]
+    if words.get(1).is_some_and(|verb| verb == "fuzz") {
+        return Ok(fuzz::main(&words[2..]));
     }
     if name == "dtrace" {
         return dtrace::main(words);

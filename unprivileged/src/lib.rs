@@ -8,6 +8,8 @@ pub mod access;
 #[cfg_attr(target_arch = "aarch64", path = "arch/aarch64.rs")]
 mod arch;
 mod engine;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod perf;
 mod polling;
 pub mod procfs;

@@ -5,6 +5,7 @@ mod arm64;
 mod bench;
 mod cargo;
 mod dist;
+mod fuzz;
 mod guest;
 mod layouts;
 mod packages;
@@ -38,6 +39,8 @@ enum Task {
     },
     /// Run the lints, then the tests on this kernel and in guests
     Test(test::Options),
+    /// Run the parsers under a coverage-guided fuzzer
+    Fuzz(fuzz::Options),
     /// Measure sonde beside its peers
     Bench(bench::Options),
     /// Make the packages in target/dist, and check them
@@ -87,6 +90,7 @@ fn perform(task: Task) -> Result<ExitCode> {
             Ok(ExitCode::SUCCESS)
         }
         Task::Test(options) => test::run(&options).map(|()| ExitCode::SUCCESS),
+        Task::Fuzz(options) => fuzz::run(&options).map(|()| ExitCode::SUCCESS),
         Task::Bench(options) => bench::run(&options),
         Task::Dist(options) => dist::run(&options).map(|()| ExitCode::SUCCESS),
         Task::Runtimes { names } => test::runtimes(&names).map(|()| ExitCode::SUCCESS),

@@ -57,6 +57,7 @@ pub const TEST: &[Package] = &[
     program("objcopy", "binutils"),
     program("ip", "iproute2"),
     program("python3", "python3"),
+    program("xz", "xz-utils"),
     package("libc6-dbg"),
     package("libfcgi-bin"),
     package("php-cli"),
@@ -82,6 +83,7 @@ pub const DIST: &[Package] = &[
     program("systemd-analyze", "systemd"),
     program("zsh", "zsh"),
 ];
+pub const FUZZ: &[Package] = &[package("libclang-rt-dev")];
 
 pub const LAYOUTS: &[Package] = &[program("gdb", "gdb")];
 

@@ -80,7 +80,7 @@ struct Static {
 }
 
 #[derive(Default)]
-pub(super) struct HeapEvents {
+pub(crate) struct HeapEvents {
     addresses: Vec<u64>,
     objects: Objects,
     references: Vec<u64>,

@@ -2,7 +2,7 @@
 
 mod collect;
 mod dominators;
-mod events;
+pub(crate) mod events;
 mod file;
 mod graph;
 mod paths;

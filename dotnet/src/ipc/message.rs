@@ -62,7 +62,7 @@ pub fn read_string(from: &mut Cursor<'_>) -> Option<String> {
     Some(Text::Utf16(units.strip_suffix(&[[0; 2]]).unwrap_or(units)).into())
 }
 
-pub(super) fn encode(command: Command, payload: &Payload) -> Result<Vec<u8>> {
+pub(crate) fn encode(command: Command, payload: &Payload) -> Result<Vec<u8>> {
     let size = u16::try_from(HEADER_BYTES + payload.0.len()).map_err(|_| {
         Error::Protocol("the request is larger than the 64 KiB that a runtime takes".into())
     })?;

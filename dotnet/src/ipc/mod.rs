@@ -4,7 +4,7 @@
 //! temporary directory. With a [`Port`] we listen, and the runtime connects again after each request.
 
 mod discovery;
-mod message;
+pub(crate) mod message;
 mod port;
 mod runtime;
 mod session;

@@ -12,6 +12,8 @@ mod metadata;
 mod ordered;
 mod reader;
 mod rows;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod specimens;
 mod tables;
 #[cfg(test)]
 mod tests;

@@ -51,7 +51,7 @@ pub struct DumpIl {
 }
 
 #[derive(Serialize)]
-struct Instruction {
+pub(crate) struct Instruction {
     offset: usize,
     name: &'static str,
     operand: String,
@@ -123,7 +123,7 @@ fn take<T: Plain>(rest: &mut &[u8]) -> Option<T> {
 }
 
 /// Takes an instruction from the front of what is left of `length` bytes.
-fn decode(rest: &mut &[u8], length: usize, metadata: &Metadata) -> Option<Instruction> {
+pub(crate) fn decode(rest: &mut &[u8], length: usize, metadata: &Metadata) -> Option<Instruction> {
     let offset = length - rest.len();
     let (table, code) = match take(rest)? {
         0xfe_u8 => (TWO_BYTES, take(rest)?),

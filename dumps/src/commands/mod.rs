@@ -5,7 +5,7 @@ mod compose;
 pub mod exceptions;
 mod filter;
 mod heap;
-mod il;
+pub(crate) mod il;
 mod locks;
 mod memory;
 mod modules;

@@ -43,9 +43,13 @@ impl Image {
     }
 
     pub fn copied() -> Option<Self> {
-        let mut file = File::open(PATH).ok()?;
-        let mut bytes = MmapMut::map_anon(file.metadata().ok()?.len() as usize).ok()?;
-        file.read_exact(&mut bytes).ok()?;
+        let file = File::open(PATH).ok()?;
+        Self::read(&file, file.metadata().ok()?.len() as usize)
+    }
+
+    pub fn read(mut source: impl Read, length: usize) -> Option<Self> {
+        let mut bytes = MmapMut::map_anon(length).ok()?;
+        source.read_exact(&mut bytes).ok()?;
         Self::new(bytes.make_read_only().ok()?)
     }
 

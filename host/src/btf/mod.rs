@@ -51,6 +51,15 @@ pub struct Prototype<'a> {
 }
 
 impl KernelTypes {
+    /// As on a kernel without BTF.
+    #[cfg(any(test, feature = "fuzz"))]
+    pub fn none() -> Self {
+        Self {
+            kernel: None.into(),
+            modules: Vec::new().into(),
+        }
+    }
+
     pub fn kernel(&self) -> Option<&Module> {
         let load = || Some(Module::new(KERNEL, Btf::kernel()?.clone(), 0));
         self.kernel.get_or_init(load).as_ref()
@@ -164,7 +173,7 @@ impl KernelTypes {
 }
 
 impl Module {
-    fn new(name: &str, btf: Arc<Btf>, position: u32) -> Self {
+    pub(crate) fn new(name: &str, btf: Arc<Btf>, position: u32) -> Self {
         Self {
             name: name.into(),
             btf,

@@ -93,6 +93,11 @@ impl Btf {
         }
     }
 
+    #[cfg(any(test, feature = "fuzz"))]
+    pub fn of_bytes(bytes: &[u8]) -> Option<Self> {
+        Image::read(bytes, bytes.len()).map(Self::in_place)
+    }
+
     fn in_place(image: Image) -> Self {
         Self {
             image: Some(image),

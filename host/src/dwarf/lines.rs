@@ -46,8 +46,8 @@ fn statements(
         let is_in_column = column.is_none_or(
             |wanted| matches!(row.column(), ColumnType::Column(its) if its.get() == wanted),
         );
-        let is_on_line =
-            files.binary_search(&row.file_index()).is_ok() && row.line().map(u64::from) == Some(line);
+        let is_on_line = files.binary_search(&row.file_index()).is_ok()
+            && row.line().map(u64::from) == Some(line);
         if row.is_stmt() && !row.end_sequence() && is_on_line && is_in_column {
             addresses.push(row.address());
         }

@@ -10,7 +10,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use gimli::{AttributeValue, DwAt, DwTag, Dwarf, Reader as _, Unit, UnitHeader, UnitOffset, UnitRef};
+use gimli::{
+    AttributeValue, DwAt, DwTag, Dwarf, Reader as _, Unit, UnitHeader, UnitOffset, UnitRef,
+};
 use sonde_dsl::types::Type;
 use sonde_stacks::elf::Elf;
 use sonde_stacks::file::Root;
@@ -199,7 +201,10 @@ impl<'a> Node<'a> {
     }
 
     fn is_set(&self, name: DwAt) -> bool {
-        matches!(self.entry.attr_value(name), Some(AttributeValue::Flag(true)))
+        matches!(
+            self.entry.attr_value(name),
+            Some(AttributeValue::Flag(true))
+        )
     }
 
     fn follow(&self, name: DwAt) -> Option<Self> {

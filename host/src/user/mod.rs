@@ -4,12 +4,12 @@ mod binary;
 mod flow;
 mod functions;
 mod imports;
-mod libraries;
+pub(crate) mod libraries;
 pub mod needed;
 mod notes;
 mod paths;
 pub mod sites;
-mod zip;
+pub(crate) mod zip;
 
 use std::cell::RefCell;
 use std::rc::Rc;

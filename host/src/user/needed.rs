@@ -118,7 +118,7 @@ fn interpreter_of(script: &Path) -> Option<PathBuf> {
 
 /// What a file tells the loader.
 #[derive(Default)]
-struct Needs {
+pub(crate) struct Needs {
     libraries: Vec<String>,
     /// `DT_RPATH`, which also serves the libraries that the file needs.
     inherited_path: String,
@@ -127,7 +127,7 @@ struct Needs {
 }
 
 impl Needs {
-    fn of(path: &Path) -> Option<Self> {
+    pub(crate) fn of(path: &Path) -> Option<Self> {
         let elf = Elf::open(path).ok()?;
         let object::File::Elf64(file) = elf.object()? else {
             return None;

@@ -36,7 +36,10 @@ impl Bytes {
     pub fn map(file: &File) -> io::Result<Self> {
         let status = file.metadata()?;
         let (data, length) = sparse::measure(file, &status);
-        let (map, author) = (GuardedMap::new(file, length as usize)?, User::owning(&status));
+        let (map, author) = (
+            GuardedMap::new(file, length as usize)?,
+            User::owning(&status),
+        );
         Ok(Self {
             range: 0..map.bytes().len(),
             owner: Arc::new(Owner::Mapped { map, author, data }),

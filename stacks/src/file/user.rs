@@ -27,17 +27,13 @@ impl User {
     }
 
     pub fn of_process(pid: u32) -> Option<Self> {
-        let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let ids = |key| {
-            let line = status.lines().find_map(|line| line.strip_prefix(key));
-            (line.unwrap_or_default().split_whitespace()).filter_map(|id| id.parse().ok())
-        };
+        let status = sonde_procfs::Status::read(pid)?;
+        let ids = |key| status.numbers(key);
         // Of the four ids on a line, the last is the one for files.
         Some(Self {
-            uid: ids("Uid:").next_back()?,
-            gid: ids("Gid:").next_back()?,
-            groups: ids("Groups:").map(Gid::from_raw).collect(),
+            uid: ids("Uid").next_back()?,
+            gid: ids("Gid").next_back()?,
+            groups: ids("Groups").map(Gid::from_raw).collect(),
         })
     }
 

@@ -250,7 +250,9 @@ impl Symbolizer {
                 self.perf_maps.retain(|&other, _| other == space);
             }
         }
-        self.perf_maps[&space].as_ref()?.find(location.instruction())
+        self.perf_maps[&space]
+            .as_ref()?
+            .find(location.instruction())
     }
 
     /// The file in which a global variable has this address.

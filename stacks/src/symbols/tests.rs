@@ -130,3 +130,38 @@ fn inlined_calls_nested_a_million_deep() {
     let addresses = code_addresses(&bytes);
     assert_eq!(examine(bytes, &addresses[..1]), ["f"]);
 }
+
+fn elf_of(source: &str, then: &str) -> std::io::Result<Elf> {
+    let command = format!("cc -shared -nostdlib a.s -o out; {then}");
+    Elf::from_bytes(build("a.s", source, &command).into())
+}
+
+#[test]
+fn compressed_sections_may_not_dwarf_their_file() {
+    let sizes = |each: usize, format: &str| {
+        let source = format!(".section .debug_info\n.zero {each}\n.section .debug_line\n.zero {each}");
+        let compress = format!("objcopy --compress-debug-sections={format} out");
+        let elf = elf_of(&source, &compress).unwrap();
+        elf.section(".debug_info").map(|it| it.bytes.len())
+    };
+    for format in ["zlib", "zstd"] {
+        assert_eq!(sizes(900_000, format), Some(900_000));
+        assert_eq!(sizes(1_100_000, format), None);
+    }
+}
+
+#[test]
+fn endless_names_and_tables_are_cut() {
+    use object::ObjectSymbol;
+    let name = "n".repeat(100_000);
+    let elf = elf_of(&format!(".globl {name}\n{name}: nop"), "").unwrap();
+    let object = elf.object().unwrap();
+    let lengths = object.symbols().map(|it| it.name_bytes().unwrap().len());
+    assert_eq!(lengths.max(), Some(16 << 10));
+
+    let mut bytes = elf.bytes().to_vec();
+    // The count of sections, whose headers come last.
+    bytes[60..62].copy_from_slice(&9000u16.to_le_bytes());
+    bytes.resize(bytes.len() + 9000 * 64, 0);
+    assert!(object::File::parse(&*bytes).is_ok() && Elf::from_bytes(bytes.into()).is_err());
+}

@@ -88,6 +88,8 @@ impl<'a> LiveMemory<'a> {
         {
             done += count;
         }
+        #[cfg(any(test, feature = "fuzz"))]
+        crate::fuzz::runtimes::forge(address, &mut into[..done]);
         done
     }
 

@@ -85,6 +85,9 @@ impl Memory for ProcessMemory {
     }
 
     fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
-        self.0.read_exact_at(bytes, address).ok()
+        self.0.read_exact_at(bytes, address).ok()?;
+        #[cfg(any(test, feature = "fuzz"))]
+        crate::fuzz::runtimes::forge(address, bytes);
+        Some(())
     }
 }

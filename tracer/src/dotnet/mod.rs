@@ -5,6 +5,8 @@ pub mod counters;
 mod dump;
 mod duration;
 mod first_collection;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod gcdump;
 mod growing;
 mod keeper;

@@ -50,7 +50,7 @@ fn read(path: &Path) -> Result<Vec<OsString>> {
 }
 
 /// White space ends a word, except between double quotes. `\"` is a quote itself.
-fn split(text: &str) -> Result<Vec<OsString>> {
+pub(crate) fn split(text: &str) -> Result<Vec<OsString>> {
     let mut words = Vec::new();
     let lines = (1..).zip(text.lines().map(str::trim));
     for (number, line) in lines.filter(|(_, line)| !line.starts_with('#')) {

@@ -2,6 +2,8 @@
 
 mod answers;
 mod document;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod probes;
 
 use std::collections::HashMap;

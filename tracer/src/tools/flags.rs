@@ -256,7 +256,7 @@ impl Syntax {
         })
     }
 
-    fn parameters(tool: &str, header: &Header) -> Result<Vec<Parameter>> {
+    pub(crate) fn parameters(tool: &str, header: &Header) -> Result<Vec<Parameter>> {
         let own = header.all("argument").chain(header.all("flag"));
         let mut parameters: Vec<_> = own.map(Parameter::parse).collect::<Result<_>>()?;
         for spec in header.all("shared").flat_map(|line| line.split(", ")) {

@@ -2,6 +2,8 @@
 
 mod asleep;
 mod flags;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod header;
 mod invocation;
 mod live;

@@ -1,6 +1,6 @@
 //! Samples and waits from perf events on the user's own threads.
 
-mod record;
+pub(crate) mod record;
 mod rings;
 mod samples;
 mod waits;

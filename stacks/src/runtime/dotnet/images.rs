@@ -76,7 +76,8 @@ impl Images {
             process.anchor(base + STAMP)?;
             let mapping = mapping_at(process, base)?;
             let offset = mapping.file_offset.wrapping_add(base - mapping.start);
-            let in_file = open(process, &mapping).and_then(|bytes| self.opened.get(process, &mapping, bytes, offset));
+            let in_file = open(process, &mapping)
+                .and_then(|bytes| self.opened.get(process, &mapping, bytes, offset));
             Some(in_file.or_else(|| self.opened.copy(process, base, mapping.end)))
         };
         self.by_base.get(process, base, find)?

@@ -8,7 +8,7 @@ mod frame;
 mod images;
 mod jitted;
 mod layout;
-mod precompiled;
+pub(crate) mod precompiled;
 
 use super::{Call, Findings, Inspector, Signature};
 use crate::assembly::Table;

@@ -176,7 +176,7 @@ impl Request {
             .as_ref()
             .map_or_else(is_unreachable, Option::is_none)
         {
-            let stage = Stage::new(pid, &temporary).map_err(|error| {
+            let stage = Stage::chosen_by_process(pid, &temporary).map_err(|error| {
                 let (folder, why) = (for_terminal(temporary.as_os_str().as_encoded_bytes()), reason(error));
                 anyhow!("cannot use the process's {folder}: {why}; name a file that it can write, with -o")
             })?;

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, Uid};
+use sonde_stacks::file::User;
 
 pub const DUMP: &str = "core";
 pub const REPORT: &str = "core.crashreport.json";
@@ -25,23 +26,31 @@ pub struct Stage {
     parent: OwnedFd,
     name: String,
     folder: OwnedFd,
+    /// The process's user, if we can see it.
+    uid: Option<u32>,
     /// As the process sees it.
     pub path: PathBuf,
 }
 
-/// A folder of the process, or our own of that name if the process is out of sight.
-fn folder_of(pid: u32, path: &Path) -> io::Result<OwnedFd> {
+/// `None` if the process is out of sight.
+fn root_of(pid: u32) -> Option<OwnedFd> {
     let flags = FOLDER | OFlags::PATH;
-    let Ok(root) = fs::open(format!("/proc/{pid}/root"), flags, Mode::empty()) else {
-        return Ok(fs::open(path, flags, Mode::empty())?);
-    };
+    fs::open(format!("/proc/{pid}/root"), flags, Mode::empty()).ok()
+}
+
+/// A folder under a process's root, or else our own of that name.
+fn folder_in(root: Option<OwnedFd>, path: &Path) -> io::Result<OwnedFd> {
+    let flags = FOLDER | OFlags::PATH;
     let within = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-    Ok(fs::openat2(root, path, flags, Mode::empty(), within)?)
+    Ok(match root {
+        Some(root) => fs::openat2(root, path, flags, Mode::empty(), within)?,
+        None => fs::open(path, flags, Mode::empty())?,
+    })
 }
 
 /// Whether the process has the same folder at `path` as we do.
 pub fn is_shared(pid: u32, path: &Path) -> bool {
-    let theirs = folder_of(pid, path).and_then(|folder| File::from(folder).metadata());
+    let theirs = folder_in(root_of(pid), path).and_then(|folder| File::from(folder).metadata());
     let identity = |folder: std::fs::Metadata| (folder.dev(), folder.ino());
     path.metadata()
         .is_ok_and(|ours| theirs.is_ok_and(|it| identity(it) == identity(ours)))
@@ -63,8 +72,30 @@ pub fn sweep(folder: &Path) {
 }
 
 impl Stage {
+    /// In a folder that our own user chose.
     pub fn new(pid: u32, within: &Path) -> io::Result<Self> {
-        let parent = folder_of(pid, within)?;
+        let uid = User::of_process(pid).map(|user| user.uid);
+        Self::make(folder_in(root_of(pid), within)?, within, uid)
+    }
+
+    /// In a folder that the process chose, and so only if it could write there itself.
+    pub fn chosen_by_process(pid: u32, within: &Path) -> io::Result<Self> {
+        const WRITABLE_BY_ALL: u32 = 0o002;
+        let Some(user) = User::of_process(pid) else {
+            return Self::make(folder_in(None, within)?, within, None);
+        };
+        let (root, within, uid) = (root_of(pid), within.to_owned(), user.uid);
+        user.act(move |is_that_user| {
+            let parent = folder_in(root, &within)?;
+            let status = fs::fstat(&parent)?;
+            match is_that_user || status.st_uid == uid || status.st_mode & WRITABLE_BY_ALL != 0 {
+                true => Self::make(parent, &within, Some(uid)),
+                false => Err(io::ErrorKind::PermissionDenied.into()),
+            }
+        })
+    }
+
+    fn make(parent: OwnedFd, within: &Path, uid: Option<u32>) -> io::Result<Self> {
         let name = format!("{PREFIX}{}-{}", std::process::id(), crate::report::now());
         fs::mkdirat(&parent, &name, Mode::RWXU)?;
         let folder = fs::openat(&parent, &name, FOLDER | OFlags::NOFOLLOW, Mode::empty())?;
@@ -76,12 +107,12 @@ impl Stage {
             parent,
             name,
             folder,
+            uid,
         };
-        if let Ok(process) = std::fs::metadata(format!("/proc/{pid}"))
+        if let Some(uid @ 1..) = uid
             && rustix::process::geteuid().is_root()
-            && process.uid() != 0
         {
-            fs::fchown(&stage.folder, Some(Uid::from_raw(process.uid())), None)?;
+            fs::fchown(&stage.folder, Some(Uid::from_raw(uid)), None)?;
         }
         Ok(stage)
     }
@@ -95,7 +126,8 @@ impl Stage {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let handle = fs::openat(&self.folder, name, flags, Mode::empty())?;
         let status = fs::fstat(&handle)?;
-        if !fs::FileType::from_raw_mode(status.st_mode).is_file() || status.st_nlink != 1 {
+        // The process could have moved somebody else's file here.
+        if status.st_nlink != 1 || self.uid.is_some_and(|uid| uid != status.st_uid && uid != 0) {
             return Err(io::Error::other("it is not a new file"));
         }
         sonde_stacks::file::open_regular(format!("/proc/self/fd/{}", handle.as_raw_fd()).as_ref())

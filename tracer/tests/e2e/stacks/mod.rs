@@ -4,6 +4,7 @@ mod debug_info;
 mod kernel;
 mod languages;
 mod processes;
+mod untrusted;
 mod unwinding;
 mod values;
 
