@@ -73,3 +73,26 @@ fn a_port_passes_over_callers_that_do_not_greet_it() {
     assert_eq!((runtime.pid(), runtime.own_pid()), (std::process::id(), 42));
     assert!(port.accept(Duration::ZERO).unwrap().is_none());
 }
+
+#[test]
+fn a_session_that_was_stopped_cannot_go_on_for_ever() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("socket");
+    let listener = UnixListener::bind(&path).unwrap();
+    let runtime = Runtime::at(path).unwrap();
+    std::thread::spawn(move || {
+        let mut session = listener.incoming().nth(1).unwrap().unwrap();
+        session.write_all(&reply(0, &[1; 8])).unwrap();
+        let endless = vec![0; 1 << 20];
+        while session.write_all(&endless).is_ok() {}
+    });
+    let config = SessionConfig {
+        buffer_mb: 1,
+        ..SessionConfig::new(vec![Provider::new("P", 0, 0)])
+    };
+    let (mut session, mut buffer) = (runtime.start(&config).unwrap(), vec![0; 1 << 20]);
+    session.read_exact(&mut buffer).unwrap();
+    session.stopper().stop().unwrap();
+    let error = std::iter::repeat_with(|| session.read(&mut buffer)).find_map(Result::err);
+    assert!(error.unwrap().to_string().contains("goes on sending"));
+}

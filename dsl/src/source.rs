@@ -25,6 +25,14 @@ impl Source {
         }
     }
 
+    /// As [`Self::new`], for a file, whose lines may also end in CR alone.
+    pub fn of_file(name: impl Into<String>, text: &str) -> Self {
+        match text.contains('\n') {
+            true => Self::new(name, text),
+            false => Self::new(name, &text.replace('\r', "\n")),
+        }
+    }
+
     pub fn in_directory(self, directory: impl Into<PathBuf>) -> Self {
         Self {
             directory: Some(directory.into()),

@@ -183,3 +183,24 @@ fn library_list(input: &[u8]) -> bool {
 fn targets_survive_damage() {
     sonde_fuzz::check(TARGETS);
 }
+
+#[test]
+fn btf_with_a_huge_parameter_and_an_endless_type() {
+    use libbpf_rs::libbpf_sys::{BTF_KIND_ARRAY, BTF_KIND_FUNC_PROTO, BTF_KIND_INT, BTF_KIND_PTR};
+    let mut types = vec![0, BTF_KIND_INT << 24, 8, 64];
+    types.extend([0, BTF_KIND_ARRAY << 24, 0, 1, 1, u32::MAX / 8]);
+    types.extend([0, BTF_KIND_FUNC_PROTO << 24 | 1, 0, 0, 2]);
+    types.extend((5..100_000).flat_map(|next| [0, BTF_KIND_PTR << 24, next]));
+    let length = 4 * types.len() as u32;
+    let words = [0x1_eb9f, 24, 0, length, length, 0]
+        .into_iter()
+        .chain(types);
+    let bytes = Vec::from_iter(words.flat_map(u32::to_ne_bytes));
+    let module = Module::new("input", Btf::of_bytes(&bytes).unwrap().into(), 0);
+    let parameters = module.in_slots(module.prototype(3).unwrap().parameters);
+    assert!(matches!(
+        parameters[0].location,
+        sonde_dsl::probe::Location::Unavailable(_)
+    ));
+    assert_eq!(module.convert(4).size(), 8);
+}

@@ -89,6 +89,6 @@ fn read(path: &Path) -> std::io::Result<Source> {
     fs::File::open(path)?
         .take(MOST_BYTES)
         .read_to_end(&mut bytes)?;
-    let source = Source::new(path.to_string_lossy(), &String::from_utf8_lossy(&bytes));
+    let source = Source::of_file(path.to_string_lossy(), &String::from_utf8_lossy(&bytes));
     Ok(source.in_directory(path.parent().unwrap_or(Path::new("."))))
 }

@@ -96,7 +96,7 @@ fn format(path: &Path, only_check: bool) -> Result<u8> {
         path.to_string_lossy()
     };
     let mut sources = Sources::default();
-    let file = sources.add(Source::new(&*name, &before));
+    let file = sources.add(Source::of_file(&*name, &before));
     let mut after =
         match sonde_dsl::lay_out(file, &sources.get(file).text, sonde_dsl::Style::Compact) {
             Ok(text) => text,

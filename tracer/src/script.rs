@@ -225,12 +225,8 @@ pub fn read_script(path: &Path) -> Result<Source> {
         !bytes.contains(&0),
         "'{name}' is not a script: it holds zero bytes, so it is binary or UTF-16"
     );
-    // Comments in old scripts can be in any encoding, and their lines can end in CR alone.
-    let mut text = String::from_utf8_lossy(&bytes);
-    if !text.contains('\n') {
-        text = text.replace('\r', "\n").into();
-    }
-    let source = Source::new(name, &text);
+    // Comments in old scripts can be in any encoding.
+    let source = Source::of_file(name, &String::from_utf8_lossy(&bytes));
     Ok(match path.parent().filter(|_| !is_stdin) {
         Some(parent) if parent.as_os_str().is_empty() => source.in_directory("."),
         Some(parent) => source.in_directory(parent),

@@ -7,7 +7,7 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use sonde_procfs::headroom;
+use sonde_procfs::{Status, headroom};
 
 use super::events::HeapEvents;
 use super::{HeapError, Snapshot};
@@ -25,6 +25,8 @@ const VERBOSE: u8 = 5;
 /// The process fills this only as far as we lag behind it.
 const BUFFER_MB: u32 = 1024;
 const LONGEST_WALK: Duration = Duration::from_secs(24 * 3600);
+/// Bytes of events. A process that has just ended has no memory.
+const LEAST_LIMIT: u64 = 256 << 20;
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// Told how many objects have arrived, now and then.
@@ -75,9 +77,20 @@ pub fn collect(
 
     let mut events = HeapEvents::default();
     let (mut arrived, mut active_at, mut told_at) = (0, Instant::now(), Instant::now());
+    let (mut received, mut most) = (0, 0);
     loop {
+        if received > most {
+            most = most_event_bytes(runtime.pid());
+            if received > most {
+                let cause = "the process lists more objects than its memory could hold";
+                return Err(HeapError::Incomplete(cause.into()));
+            }
+        }
         match reader.next_event() {
-            Ok(Some(event)) => events.observe(&event)?,
+            Ok(Some(event)) => {
+                events.observe(&event)?;
+                received += event.payload.len() as u64;
+            }
             Ok(None) => break,
             Err(error) if error.would_block() => {}
             Err(error) => return Err(error.into()),
@@ -106,4 +119,13 @@ pub fn collect(
         return Err(HeapError::NoRoom(room));
     }
     events.finish(&reader)
+}
+
+/// An object's events take little more room than the object. A process that we cannot see has no
+/// limit.
+fn most_event_bytes(pid: u32) -> u64 {
+    Status::read(pid).map_or(u64::MAX, |status| {
+        let sizes = ["VmRSS", "VmSwap"].map(|key| status.numbers(key).next().unwrap_or(0));
+        (16 * 1024 * sizes.into_iter().map(u64::from).sum::<u64>()).max(LEAST_LIMIT)
+    })
 }

@@ -4,8 +4,8 @@ use std::io::{self, Read};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -21,6 +21,10 @@ use crate::{Error, Result};
 /// The rundown that a runtime does when it is not told which: modules, methods and their IL maps.
 pub const DEFAULT_RUNDOWN: u64 = 0x8002_0139;
 const STOP: Command = Command { set: 2, id: 1 };
+/// What a session that was told to stop may take, beyond its buffer: bytes, and so many times the
+/// time that a runtime has to answer.
+const LARGEST_RUNDOWN: u64 = 1 << 30;
+const TIMEOUTS_TO_END: u32 = 20;
 /// Version 4 of nettrace. Asking .NET 8 or 9 for the next format crashes it.
 const FORMAT: u32 = 1;
 
@@ -119,6 +123,7 @@ impl Runtime {
         };
         let id = Cursor::new(&reply.payload).u64().ok_or_else(broken)?;
         Ok(Session(Arc::new(State {
+            bytes_left: ((u64::from(config.buffer_mb) << 20) + LARGEST_RUNDOWN).into(),
             runtime: self.clone(),
             id,
             stream: reply.stream,
@@ -137,7 +142,9 @@ struct State {
     has_begun: AtomicBool,
     /// Kept open, because a runtime ignores a request on a port's connection that has closed.
     /// `None` if the session was given up before it began.
-    stop_request: OnceLock<Option<UnixStream>>,
+    stop_request: OnceLock<Option<(UnixStream, Deadline)>>,
+    /// How much more it may send once it has been told to stop.
+    bytes_left: AtomicU64,
 }
 
 impl State {
@@ -183,7 +190,14 @@ impl Read for Session {
             }
             state.has_begun.store(true, SeqCst);
         }
-        (&state.stream).read(buffer)
+        let count = (&state.stream).read(buffer)?;
+        if let Some(Some((_, deadline))) = state.stop_request.get() {
+            let left = state.bytes_left.load(SeqCst).checked_sub(count as u64);
+            let left = left.filter(|_| deadline.left().is_ok());
+            let endless = || io::Error::other("the runtime was told to stop, and goes on sending");
+            state.bytes_left.store(left.ok_or_else(endless)?, SeqCst);
+        }
+        Ok(count)
     }
 }
 
@@ -226,7 +240,8 @@ impl Stopper {
         }
         let deadline = Deadline::after(Some(state.runtime.timeout));
         let request = (state.runtime).send(STOP, &Payload::default().u64(state.id), deadline)?;
-        let _ = state.stop_request.set(Some(request));
+        let end = Deadline::after(state.runtime.timeout.checked_mul(TIMEOUTS_TO_END));
+        let _ = state.stop_request.set(Some((request, end)));
         Ok(())
     }
 }

@@ -11,6 +11,11 @@ use super::Module;
 use super::raw::Entry;
 use crate::layout::{self, integer};
 
+/// More than any kernel gives a probe.
+const MOST_SLOTS: u32 = 64;
+/// Of types held by value within one another. Broken BTF may chain millions.
+const DEEPEST: u32 = 128;
+
 impl Module {
     pub fn convert(&self, id: u32) -> Type {
         if let Some(known) = self.converted.borrow().get(&id) {
@@ -18,20 +23,20 @@ impl Module {
         }
         // Broken BTF may have a type contain itself.
         self.converted.borrow_mut().insert(id, Type::Void);
-        let ty = self
-            .btf
-            .resolve(id)
-            .map_or(Type::Void, |entry| self.build(&entry));
+        let depth = self.depth.replace(self.depth.get() + 1);
+        let entry = self.btf.resolve(id).filter(|_| depth < DEEPEST);
+        let ty = entry.map_or(Type::Void, |entry| self.build(&entry));
+        self.depth.set(depth);
         self.converted.borrow_mut().insert(id, ty.clone());
         ty
     }
 
     /// Parameters that take consecutive 8-byte slots of a probe's context.
     pub fn in_slots<'a>(&self, list: impl IntoIterator<Item = (&'a str, u32)>) -> Vec<Parameter> {
-        let mut next = 0;
+        let mut next = 0u32;
         let place = |(name, id): (&str, u32)| {
             let ty = self.convert(id);
-            let slots = next..next + ty.size().div_ceil(8).max(1);
+            let slots = next..next.saturating_add(ty.size().div_ceil(8).max(1));
             next = slots.end;
             let is_loadable = |target: &Type| match target {
                 Type::Forward(forward) => forward.key.is_some(),
@@ -40,6 +45,9 @@ impl Module {
             Parameter {
                 name: name.into(),
                 location: match &ty {
+                    _ if slots.end > MOST_SLOTS => Location::Unavailable(format!(
+                        "'{name}' is beyond the arguments that the kernel gives a probe"
+                    )),
                     // The verifier refuses to load a slot that points to anything else.
                     Type::Pointer(target) if !is_loadable(target) => Location::Memory {
                         base: Input::ContextAddress,

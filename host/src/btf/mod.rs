@@ -6,7 +6,7 @@ pub mod layouts;
 mod listing;
 mod raw;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt};
@@ -39,6 +39,8 @@ pub struct Module {
     /// 0 for the kernel; a module's counts from 1.
     position: u32,
     converted: RefCell<HashMap<u32, Type>>,
+    /// Of the conversions that are under way.
+    depth: Cell<u32>,
     searches: RefCell<HashMap<Query, Option<u32>>>,
     by_name: OnceCell<HashMap<(u32, String), u32>>,
     enumerators: OnceCell<HashMap<String, u32>>,
@@ -179,6 +181,7 @@ impl Module {
             btf,
             position,
             converted: RefCell::default(),
+            depth: Cell::new(0),
             searches: Default::default(),
             by_name: OnceCell::new(),
             enumerators: OnceCell::new(),

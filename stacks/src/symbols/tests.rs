@@ -139,7 +139,8 @@ fn elf_of(source: &str, then: &str) -> std::io::Result<Elf> {
 #[test]
 fn compressed_sections_may_not_dwarf_their_file() {
     let sizes = |each: usize, format: &str| {
-        let source = format!(".section .debug_info\n.zero {each}\n.section .debug_line\n.zero {each}");
+        let source =
+            format!(".section .debug_info\n.zero {each}\n.section .debug_line\n.zero {each}");
         let compress = format!("objcopy --compress-debug-sections={format} out");
         let elf = elf_of(&source, &compress).unwrap();
         elf.section(".debug_info").map(|it| it.bytes.len())

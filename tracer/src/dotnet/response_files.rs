@@ -46,7 +46,7 @@ fn read(path: &Path) -> Result<Vec<OsString>> {
         Some(wide) => sonde_dotnet::nettrace::Text::Utf16(wide.as_chunks().0).into(),
         None => String::from_utf8(bytes).context("it is not UTF-8")?,
     };
-    split(text.trim_start_matches('\u{feff}'))
+    split(&sonde_dsl::source::Source::of_file("", &text).text)
 }
 
 /// White space ends a word, except between double quotes. `\"` is a quote itself.

@@ -48,6 +48,13 @@ fn headers_beside_the_script_and_on_the_system() {
     sonde([directory.path().join("main.bt").display()])
         .run()
         .is("(48, -3)");
+    write(
+        "own.h",
+        "// Old.\r#define EAI_AGAIN 1\rstruct own { char c; };\r",
+    );
+    sonde([directory.path().join("main.bt").display()])
+        .run()
+        .is("(1, 1)");
     script("#include <no/such.h>\nbegin {}").fails("'no/such.h' file not found");
 }
 

@@ -147,3 +147,32 @@ impl Drop for Stage {
         let _ = fs::unlinkat(&self.parent, &self.name, AtFlags::REMOVEDIR);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+    use std::os::unix::process::CommandExt;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_process_gets_no_folder_where_it_could_not_write() {
+        const NOBODY: u32 = 65534;
+        let mut cat = Command::new("cat");
+        let mut cat = (cat.uid(NOBODY).gid(NOBODY).stdin(Stdio::piped()).spawn()).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let stage = |mode| {
+            std::fs::set_permissions(&folder, PermissionsExt::from_mode(mode)).unwrap();
+            Stage::chosen_by_process(cat.id(), folder.path())
+        };
+        let refusal = stage(0o755).err().unwrap();
+        assert_eq!(refusal.kind(), io::ErrorKind::PermissionDenied);
+
+        let stage = stage(0o1777).unwrap();
+        assert_eq!(stage.path.metadata().unwrap().uid(), NOBODY);
+        std::fs::write(stage.path.join(DUMP), "root's").unwrap();
+        assert!(stage.open(DUMP).is_err());
+        cat.wait().unwrap();
+    }
+}
