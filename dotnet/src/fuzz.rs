@@ -9,7 +9,7 @@ use sonde_fuzz::{Target, TempDir, drain, keep, seeds};
 
 use crate::counters::{Counters, Settings};
 use crate::heap::events::HeapEvents;
-use crate::heap::{Dominators, Paths, Snapshot, TypeTree};
+use crate::heap::{Dominators, Paths, Snapshot};
 use crate::ipc::{Payload, Port, RUNTIME_PROVIDER, Runtime};
 use crate::methods::Methods;
 use crate::nettrace::{Event, EventType, Ordered, Reader, specimens};
@@ -122,7 +122,7 @@ fn analyse(snapshot: Snapshot) {
     let graph = &snapshot.graph;
     let (dominators, paths) = (Dominators::new(graph), Paths::new(graph));
     keep((dominators.by_type(graph), dominators.largest(graph, 3)));
-    keep((TypeTree::new(graph, dominators.tree()), snapshot.to_file()));
+    keep(snapshot.to_file());
     drain((paths.grouped(graph, |_| true).iter()).map(|group| paths.to(group.example)));
 }
 

@@ -49,7 +49,7 @@ fn program(input: &[u8]) -> bool {
     for function in binary.all_functions().iter().take(32) {
         keep((
             sites::at_entry(&binary, function),
-            sites::at_return(&binary, function),
+            sites::at_return(&machine, &binary, function),
         ));
         keep(binary.implementations(function));
         let Some(info) = binary.debug_info() else {
@@ -132,7 +132,7 @@ fn operands() -> Vec<Vec<u8>> {
 }
 
 fn usdt_operand(input: &[u8]) -> bool {
-    let site = operand::Site {
+    let site = crate::arch::Site {
         address: 0x1000,
         symbol: &|name| Some(u64::MAX >> (name.len() % 64)),
     };

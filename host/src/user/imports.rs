@@ -1,8 +1,8 @@
 //! The slots that the loader fills with the addresses of functions.
 
 use foldhash::HashMap;
-use object::read::elf::{ElfFile64, Rela, SectionHeader, Sym};
-use object::{Endianness, elf};
+use object::elf;
+use object::read::elf::{Rela, SectionHeader, Sym};
 use sonde_stacks::elf::Elf;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -18,7 +18,9 @@ pub enum Import {
 
 /// By the address of the slot. Those that the program can change are left out.
 pub fn read(elf: &Elf) -> Option<HashMap<u64, Import>> {
-    let file = ElfFile64::<Endianness>::parse(&**elf.bytes()).ok()?;
+    let object::File::Elf64(file) = elf.object()? else {
+        return None;
+    };
     let (endian, data, sections) = (file.endian(), file.data(), file.elf_section_table());
     let symbols = file.elf_dynamic_symbol_table();
     let versions = sections.versions(endian, data).ok().flatten();
@@ -36,7 +38,10 @@ pub fn read(elf: &Elf) -> Option<HashMap<u64, Import>> {
         })
     };
     let tables = sections.iter().filter_map(|it| it.rela(endian, data).ok()?);
-    let imports = tables.flat_map(|(table, _)| table).filter_map(|entry| {
+    // Tables can overlap, and any number of entries can share one long name.
+    let entries = tables.flat_map(|(table, _)| table).take(elf.bytes().len());
+    let mut room = elf.bytes().most_expanded();
+    let imports = entries.filter_map(|entry| {
         let import = match entry.r_type(endian, false) {
             elf::R_X86_64_IRELATIVE | elf::R_AARCH64_IRELATIVE => Import::Picked,
             elf::R_X86_64_JUMP_SLOT
@@ -45,6 +50,9 @@ pub fn read(elf: &Elf) -> Option<HashMap<u64, Import>> {
             | elf::R_AARCH64_GLOB_DAT => named(entry.symbol(endian, false)?)?,
             _ => return None,
         };
+        if let Import::Named { name, .. } = &import {
+            room = room.checked_sub(name.len() as u64)?;
+        }
         Some((entry.r_offset(endian), import))
     });
     Some(imports.collect())
