@@ -27,7 +27,7 @@ fn traces() -> Vec<Vec<u8>> {
     let written = |version| specimens::random_trace(version, &mut sonde_fuzz::Rng::with_seed(1)).0;
     let recorded = [
         "Microsoft-DotNETCore-SampleProfiler:0:5,Microsoft-Windows-DotNETRuntime:0x18:5",
-        "System.Runtime:0:1:EventCounterIntervalSec=0.001",
+        "System.Runtime:0:1:EventCounterIntervalSec=0.02",
     ];
     // A trace may be cut off anywhere.
     let recorded = recorded.map(|providers| seeds::nettrace(providers).into_iter().take(24 << 10));

@@ -82,8 +82,10 @@ pub fn of_dotnet(version: u32, name: &str) -> Vec<u8> {
 pub fn nettrace(providers: &str) -> Vec<u8> {
     let dotnet = xtask::runtimes::Runtime::named("dotnet-10").unwrap();
     let chain = xtask::shell::join(dotnet.command("chain").unwrap());
+    // With counters running, the runtime sometimes crashes as it exits.
     made_by(&format!(
-        "TMPDIR=. DOTNET_EnableEventPipe=1 DOTNET_EventPipeRundown=0 DOTNET_EventPipeOutputPath=out \
-         DOTNET_EventPipeConfig={providers} {chain} 0.01 1"
+        "TMPDIR=. DOTNET_EventPipeOutputStreaming=1 \
+         DOTNET_EnableEventPipe=1 DOTNET_EventPipeRundown=0 DOTNET_EventPipeOutputPath=out \
+         DOTNET_EventPipeConfig={providers} {chain} 0.1 1 || test -s out"
     ))
 }

@@ -72,16 +72,19 @@ pub fn of_command(settings: &Settings) -> Result<Vec<CodeFile>, String> {
         };
         inherited = format!("{}:{inherited}", filled(&needs.inherited_path));
         let search = format!("{inherited}:{from_environment}:{}", filled(&needs.own_path));
-        for name in needs.libraries {
+        for name in needs.libraries.iter().take(MOST_FILES) {
             let directories = search.split(':').filter(|directory| !directory.is_empty());
-            let mut candidates = directories.map(|directory| Path::new(directory).join(&name));
+            let directories = directories.take(paths::MOST_PLACES);
+            let mut candidates = directories.map(|directory| Path::new(directory).join(name));
             let in_system = || {
-                paths::find(settings, &name)
+                paths::find(settings, name)
                     .into_iter()
                     .next()
                     .map(|file| file.path)
             };
-            let library = candidates.find(|path| path.is_file()).or_else(in_system);
+            let is_in_reach = |path: &PathBuf| needs.reach.open(path).is_ok();
+            let library =
+                (candidates.find(is_in_reach)).or_else(|| in_system().filter(is_in_reach));
             let library = library.and_then(|path| fs::canonicalize(path).ok());
             found.extend(library.filter(|library| !found.contains(library)));
         }
@@ -124,6 +127,8 @@ pub(crate) struct Needs {
     inherited_path: String,
     /// `DT_RUNPATH`.
     own_path: String,
+    /// That of the file's owner, who wrote these paths.
+    reach: Root,
 }
 
 impl Needs {
@@ -136,8 +141,11 @@ impl Needs {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let (entries, link) = sections.dynamic(endian, data).ok()??;
         let strings = sections.strings(endian, data, link).ok()?;
-        let mut needs = Self::default();
-        for entry in entries {
+        let mut needs = Self {
+            reach: Root::default().within_reach_of(elf.bytes().author()),
+            ..Self::default()
+        };
+        for entry in entries.iter().take(MOST_FILES) {
             let value = || entry.string(endian, strings).ok().map(text);
             match entry.d_tag(endian) {
                 DT_NEEDED => needs.libraries.extend(value()),

@@ -16,7 +16,7 @@ use super::libraries;
 use crate::{Settings, wildcard};
 
 /// Of the folders in a process's `PATH`, and of the entries for one library in its loader's cache.
-const MOST_PLACES: usize = 256;
+pub const MOST_PLACES: usize = 256;
 /// Of those that one wildcard leads to. Links to a folder's own parent multiply them.
 const MOST_PATHS: usize = 1 << 18;
 
