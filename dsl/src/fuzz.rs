@@ -96,7 +96,7 @@ fn d_scripts() -> Vec<Vec<u8>> {
     all.extend(seeds::texts(&[
         r#"#pragma D option quiet
 #define TWICE(x) ((x) * 2)
-inline int LIMIT = TWICE(5); struct p { int x; } ps[string]; enum c { RED }; self int k[int]; this string s;
+inline int LIMIT = TWICE(5); struct p { int x; }; struct p ps[string]; enum c { RED }; self int k[int]; this string s;
 BEGIN, END /$1 > 0/ { ps["a"].x = self->k[1]++ ^^ RED; this->s = strjoin($$2, "/b"); exit(LIMIT); }"#,
         r#"BEGIN { @a[1, "k"] = lquantize(3, -10, 100, 5); @b = llquantize(7, 10, 0, 4, 20); @c[2] = stddev(4); }
 END { trunc(@a, 5); normalize(@c, 2); printa("%d %-8s %@d\n", @a); clear(@c); }"#,
