@@ -74,12 +74,12 @@ fn script(input: &[u8]) -> bool {
 
 fn headers() -> Vec<Vec<u8>> {
     seeds::texts(&[
-        "#pragma once\n#define JOIN(a, b) a##b\n#define TEXT(x, ...) #x __VA_ARGS__\n#define N (JOIN(1, 0) << 1)
-#if defined(N) && N % 3 > 1 || !0\nenum e { A = -1, B = N ? 'a' : 0x7fUL };\n#elif 1\n#error no\n#endif\n#undef TEXT
+        "#pragma once\n#define JOIN(a, b) a##b\n#define TEXT(x, ...) #x __VA_ARGS__\n#define N (10 << 1)
+#if defined(N) && N % 3 > 1 || !0\nenum e { A = -JOIN(1, 0), B = N ? 'a' : 0x7fUL };\n#elif 1\n#error no\n#endif\n#undef TEXT
 struct s { enum e kind; char name[N / 2][sizeof(long)]; };",
         "#include <linux/types.h>\n#pragma pack(push, 2)\ntypedef unsigned long long int big_t, *big_p;
 struct s { int a : 3, : 0; union { __u8 c[4]; struct s *next; }; void (*call)(int, ...); const big_t rest[];
-} __attribute__((packed, aligned(16)));\n#pragma pack(pop)\n#define N ((big_t)_Alignof(struct s))",
+} __attribute__((packed, aligned(16)));\n#pragma pack(pop)\n#define N ((big_t)sizeof(struct s))",
         "#ifndef A\n#define A \\\n 1 /* one */\n#include \"a.h\"\n#else\nextern int f(void);
 static inline int g(int x) { return \"}\"[x]; }\nstruct s { _Bool b; typeof(int) i; double d; };\n#define N 010\n#endif",
     ])
@@ -111,8 +111,15 @@ fn d_script(input: &[u8]) -> bool {
         source: source(input),
         last_part: dtrace::LastPart::Name,
     };
+    // An operand that the program does not use is an error.
+    let uses = |name| piece.source.text.contains(name);
+    let count = if uses("$2") {
+        2
+    } else {
+        usize::from(uses("$1"))
+    };
     let options = dtrace::Options {
-        operands: options().positional,
+        operands: options().positional[..count].into(),
         ..Default::default()
     };
     is_accepted(dtrace::compile(&[piece], &options, &Machine("")).0)

@@ -108,9 +108,11 @@ impl Symbols for Nameless {
         StackEnd::Lost
     }
 
-    fn symbol(&mut self, _: Option<u64>, _: u64) -> Option<&str> {
+    fn symbol(&mut self, _: Option<u64>, _: u64) -> Option<String> {
         None
     }
+
+    fn frame(&mut self, _: Option<u64>, _: u64, _: &mut dyn FnMut(&Frame<'_>)) {}
 }
 
 impl Names for Nameless {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use object::elf::{FileHeader32, FileHeader64};
-use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, Sym};
+use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader, Sym};
 use object::{CompressionFormat, LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol};
 
 use crate::file::{Bytes, open_regular};
@@ -14,6 +14,8 @@ use crate::file::{Bytes, open_regular};
 /// Many questions search these tables. A program has a few dozen entries in each.
 const MOST_SECTIONS: u64 = 8192;
 const MOST_SEGMENTS: u64 = 256;
+/// A search for a section may read all their names for each: their count, times their size.
+const MOST_NAME_WORK: u64 = 1 << 28;
 
 /// Cheap to clone.
 #[derive(Debug, Clone)]
@@ -62,10 +64,10 @@ impl Elf {
     }
 
     /// Reads only the headers. `None` if the file was damaged after it was opened.
-    pub fn object(&self) -> Option<object::File<'_, &Bytes>> {
+    pub fn object(&self) -> Option<object::File<'_>> {
         let is_modest = has_modest_tables::<FileHeader64<LittleEndian>>(&self.bytes)
             || has_modest_tables::<FileHeader32<LittleEndian>>(&self.bytes);
-        is_modest.then(|| object::File::parse(&self.bytes).ok())?
+        is_modest.then(|| object::File::parse(&*self.bytes).ok())?
     }
 
     pub fn build_id(&self) -> Option<&[u8]> {
@@ -81,7 +83,7 @@ impl Elf {
         let endian = object.endianness();
         let segments = (segments.iter()).filter(|it| it.p_type(endian) == object::elf::PT_NOTE);
         let segments = segments
-            .filter_map(|it| Some((it.data(endian, &self.bytes).ok()?, it.p_align(endian))));
+            .filter_map(|it| Some((it.data(endian, &*self.bytes).ok()?, it.p_align(endian))));
         let notes = sections
             .chain(segments)
             .take(MOST)
@@ -120,6 +122,20 @@ impl Elf {
         })
     }
 
+    /// This file's symbols with their names. Any number can share one endless name, so the list
+    /// stops once the names are out of all proportion to the file, or at one that has no end.
+    pub fn named<'a, S: ObjectSymbol<'a>>(
+        &self,
+        symbols: impl Iterator<Item = S>,
+    ) -> impl Iterator<Item = (&'a [u8], S)> {
+        let mut room = self.bytes.most_expanded();
+        symbols.map_while(move |symbol| {
+            let name = symbol.name_bytes().ok()?;
+            room = room.checked_sub(name.len() as u64)?;
+            Some((name, symbol))
+        })
+    }
+
     /// Where a symbol that the file exports is, as linked.
     pub fn export(&self, name: &str) -> Option<Range<u64>> {
         let object::File::Elf64(file) = self.object()? else {
@@ -127,17 +143,13 @@ impl Elf {
         };
         let (endian, symbols) = (file.endian(), file.elf_dynamic_symbol_table());
         let name = name.as_bytes();
-        let symbol = match file
-            .elf_section_table()
-            .gnu_hash(endian, file.data())
-            .ok()?
-        {
-            Some((table, _)) => {
-                let (hash, versions) = (object::elf::gnu_hash(name), Default::default());
-                table.find(endian, name, hash, None, symbols, &versions)?.1
-            }
+        let symbol = match self.section(".gnu.hash") {
+            Some(table) => hashed_like(&table.bytes, name)?
+                .filter_map(|index| symbols.symbols().get(index))
+                .find(|symbol| symbols.symbol_name(endian, symbol) == Ok(name))?,
             None => {
-                (symbols.iter()).find(|symbol| symbols.symbol_name(endian, symbol) == Ok(name))?
+                let mut all = self.named(file.dynamic_symbols());
+                all.find(|(its, _)| *its == name)?.1.elf_symbol()
             }
         };
         let start = symbol.st_value(endian);
@@ -148,9 +160,8 @@ impl Elf {
     pub fn symbol(&self, name: &str) -> Option<Range<u64>> {
         self.export(name).or_else(|| {
             let object = self.object()?;
-            let symbol = (object.symbols()).find(|symbol| {
-                symbol.name_bytes() == Ok(name.as_bytes()) && !symbol.is_undefined()
-            })?;
+            let (_, symbol) = (self.named(object.symbols()))
+                .find(|(its, symbol)| *its == name.as_bytes() && !symbol.is_undefined())?;
             Some(symbol.address()..symbol.address().saturating_add(symbol.size()))
         })
     }
@@ -218,17 +229,44 @@ impl Elf {
     }
 }
 
-fn has_modest_tables<Header: FileHeader<Endian = LittleEndian>>(bytes: &Bytes) -> bool {
-    Header::parse(bytes).is_ok_and(|header| {
-        (header.shnum(LittleEndian, bytes)).is_ok_and(|count| count as u64 <= MOST_SECTIONS)
-            && (header.phnum(LittleEndian, bytes)).is_ok_and(|count| count as u64 <= MOST_SEGMENTS)
-    })
+fn has_modest_tables<Header: FileHeader<Endian = LittleEndian>>(bytes: &[u8]) -> bool {
+    let is_modest = || {
+        let header = Header::parse(bytes).ok()?;
+        let sections = header.section_headers(LittleEndian, bytes).ok()?;
+        let names = header.shstrndx(LittleEndian, bytes).ok();
+        let names = names.and_then(|index| sections.get(index as usize));
+        let name_bytes: u64 = names.map_or(0, |it| it.sh_size(LittleEndian).into());
+        Some(
+            sections.len() as u64 <= MOST_SECTIONS
+                && name_bytes.saturating_mul(sections.len() as u64) <= MOST_NAME_WORK
+                && header.phnum(LittleEndian, bytes).ok()? as u64 <= MOST_SEGMENTS,
+        )
+    };
+    is_modest() == Some(true)
+}
+
+/// The indices of the first few symbols to which a GNU hash table gives this name's hash.
+fn hashed_like(table: &[u8], name: &[u8]) -> Option<impl Iterator<Item = usize> + use<>> {
+    let words = table.as_chunks::<4>().0;
+    let word = |index: usize| Some(u32::from_le_bytes(*words.get(index)?) as usize);
+    let (count, first_hashed, buckets) = (word(0)?, word(1)?, 4 + 2 * word(2)?);
+    let hash = object::elf::gnu_hash(name) as usize;
+    let (mut index, mut found) = (word(buckets + hash.checked_rem(count)?)?, Vec::new());
+    while found.len() < 16 {
+        let link = word(buckets + count + index.checked_sub(first_hashed)?)?;
+        found.extend((link | 1 == hash | 1).then_some(index));
+        if link & 1 != 0 {
+            break;
+        }
+        index += 1;
+    }
+    Some(found.into_iter())
 }
 
 fn find_section<'data, 'file>(
-    object: &'file object::File<'data, &'data Bytes>,
+    object: &'file object::File<'data>,
     name: &str,
-) -> Option<object::Section<'data, 'file, &'data Bytes>> {
+) -> Option<object::Section<'data, 'file>> {
     let old_compressed =
         || object.section_by_name(&format!(".zdebug{}", name.strip_prefix(".debug")?));
     object.section_by_name(name).or_else(old_compressed)

@@ -13,6 +13,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "lsp", seeds: lsp::fuzz::documents, run: lsp::fuzz::session, rounds: 20 },
     Target { name: "container-files", seeds: container_files, run: container_file, rounds: 200 },
     Target { name: "dotnet-arguments", seeds: dotnet::fuzz::lines, run: dotnet::fuzz::line, rounds: 200 },
+    Target { name: "monitor-settings", seeds: dotnet::monitor::fuzz::files, run: dotnet::monitor::fuzz::file, rounds: 500 },
 ];
 
 #[cfg(feature = "fuzz")]

@@ -83,6 +83,7 @@ pub const DIST: &[Package] = &[
     program("systemd-analyze", "systemd"),
     program("zsh", "zsh"),
 ];
+
 pub const FUZZ: &[Package] = &[package("libclang-rt-dev")];
 
 pub const LAYOUTS: &[Package] = &[program("gdb", "gdb")];

@@ -70,7 +70,7 @@ impl Dump {
         pid: u32,
         look: impl Fn(u32) -> Option<Asleep>,
         copy: File,
-        search: Search,
+        mut search: Search,
     ) -> Result<(Self, usize)> {
         let memory = File::open(format!("/proc/{pid}/mem")).context("its memory cannot be read")?;
         let mut entries = maps::read(pid).context("its mappings cannot be read")?;
@@ -130,6 +130,8 @@ impl Dump {
         });
         let running = threads.iter().filter(|it| !it.has_place()).count();
         let core = CoreFile::of_parts(copier.copy, copier.segments, threads, mappings.collect());
+        let user = sonde_stacks::file::User::of_process(pid);
+        search.root = search.root.within_reach_of(user.as_ref());
         Ok((Self::of_core(core, search), running))
     }
 }

@@ -368,7 +368,7 @@ impl Binary {
     }
 }
 
-type Symbol<'a, 'b> = object::read::elf::ElfSymbol64<'a, 'b, Endianness, &'a Bytes>;
+type Symbol<'a, 'b> = object::read::elf::ElfSymbol64<'a, 'b, Endianness>;
 
 /// Leaves out the old versions of a library's symbols, which mostly call the current ones.
 fn each_symbol(elf: &Elf, mut visit: impl FnMut(&str, &Symbol<'_, '_>)) {
@@ -387,11 +387,9 @@ fn each_symbol(elf: &Elf, mut visit: impl FnMut(&str, &Symbol<'_, '_>)) {
                 .is_hidden()
         })
     };
-    for symbol in file
-        .symbols()
-        .chain(file.dynamic_symbols().filter(is_current))
-    {
-        if let Ok(name) = symbol.name() {
+    let exported = file.dynamic_symbols().filter(is_current);
+    for (name, symbol) in elf.named(file.symbols().chain(exported)) {
+        if let Ok(name) = str::from_utf8(name) {
             // A search for two characters would cost more than all the rest.
             let versioned = name.split_once('@');
             let current = versioned.filter(|(_, version)| version.starts_with('@'));
@@ -402,16 +400,12 @@ fn each_symbol(elf: &Elf, mut visit: impl FnMut(&str, &Symbol<'_, '_>)) {
 
 fn functions(elf: &Elf) -> Vec<Function> {
     let mut functions = Vec::new();
-    // Any number of symbols can share one long name.
-    let mut room = elf.bytes().most_expanded();
     each_symbol(elf, |name, symbol| {
         let kind = symbol.elf_symbol().st_type();
         if matches!(kind, elf::STT_FUNC | elf::STT_GNU_IFUNC)
             && !symbol.is_undefined()
             && !name.is_empty()
-            && let Some(left) = room.checked_sub(name.len() as u64)
         {
-            room = left;
             functions.push(Function {
                 name: name.into(),
                 address: symbol.address(),

@@ -24,8 +24,10 @@ pub fn read(elf: &Elf) -> Option<HashMap<u64, Import>> {
     let (endian, data, sections) = (file.endian(), file.data(), file.elf_section_table());
     let symbols = file.elf_dynamic_symbol_table();
     let versions = sections.versions(endian, data).ok().flatten();
+    let room = std::cell::Cell::new(elf.bytes().most_expanded());
     let named = |index| {
         let name = symbols.symbol(index).ok()?.name(endian, symbols.strings());
+        room.update(|room| room.saturating_sub(name.map_or(room, |it| it.len() as u64)));
         let version = versions.as_ref().and_then(|table| {
             let version = table
                 .version(table.version_index(endian, index).index())
@@ -40,7 +42,7 @@ pub fn read(elf: &Elf) -> Option<HashMap<u64, Import>> {
     let tables = sections.iter().filter_map(|it| it.rela(endian, data).ok()?);
     // Tables can overlap, and any number of entries can share one long name.
     let entries = tables.flat_map(|(table, _)| table).take(elf.bytes().len());
-    let mut room = elf.bytes().most_expanded();
+    let entries = entries.take_while(|_| room.get() > 0);
     let imports = entries.filter_map(|entry| {
         let import = match entry.r_type(endian, false) {
             elf::R_X86_64_IRELATIVE | elf::R_AARCH64_IRELATIVE => Import::Picked,
@@ -50,9 +52,6 @@ pub fn read(elf: &Elf) -> Option<HashMap<u64, Import>> {
             | elf::R_AARCH64_GLOB_DAT => named(entry.symbol(endian, false)?)?,
             _ => return None,
         };
-        if let Import::Named { name, .. } = &import {
-            room = room.checked_sub(name.len() as u64)?;
-        }
         Some((entry.r_offset(endian), import))
     });
     Some(imports.collect())

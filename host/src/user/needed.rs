@@ -146,9 +146,10 @@ impl Needs {
             ..Self::default()
         };
         for entry in entries.iter().take(MOST_FILES) {
-            let value = || entry.string(endian, strings).ok().map(text);
+            let is_path = |it: &&[u8]| it.len() <= 64 << 10;
+            let value = || entry.string(endian, strings).ok().filter(is_path).map(text);
             match entry.d_tag(endian) {
-                DT_NEEDED => needs.libraries.extend(value()),
+                DT_NEEDED => needs.libraries.push(value()?),
                 DT_RPATH => needs.inherited_path = value()?,
                 DT_RUNPATH => needs.own_path = value()?,
                 _ => {}

@@ -76,30 +76,9 @@ impl Bytes {
 
     /// The bytes from `offset` up to the next zero.
     pub fn text_at(&self, offset: usize) -> Option<&[u8]> {
-        Some(text_up_to(self.get(offset..)?, 0))
-    }
-}
-
-fn text_up_to(bytes: &[u8], end: u8) -> &[u8] {
-    let bytes = &bytes[..bytes.len().min(LONGEST_TEXT)];
-    &bytes[..memchr::memchr(end, bytes).unwrap_or(bytes.len())]
-}
-
-/// The ELF library reads through this, so that it too cuts an endless name.
-impl<'a> object::ReadRef<'a> for &'a Bytes {
-    fn len(self) -> Result<u64, ()> {
-        Ok(self.range.len() as u64)
-    }
-
-    #[inline]
-    fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
-        <&[u8] as object::ReadRef<'a>>::read_bytes_at(self, offset, size)
-    }
-
-    #[inline]
-    fn read_bytes_at_until(self, range: Range<u64>, end: u8) -> Result<&'a [u8], ()> {
-        let bytes = self.get(range.start as usize..range.end as usize);
-        Ok(text_up_to(bytes.ok_or(())?, end))
+        let rest = self.get(offset..)?;
+        let rest = &rest[..rest.len().min(LONGEST_TEXT)];
+        Some(&rest[..memchr::memchr(0, rest).unwrap_or(rest.len())])
     }
 }
 

@@ -3,7 +3,6 @@
 use object::{Object, ObjectSymbol, RelocationTarget, SymbolKind};
 
 use crate::elf::Elf;
-use crate::file::Bytes;
 use crate::module::Module;
 use crate::unwind::arch;
 
@@ -32,7 +31,8 @@ impl SymbolTable {
         for (index, file) in files.iter().enumerate() {
             if let Some(object) = file.object() {
                 let symbols = object.symbols().chain(object.dynamic_symbols());
-                entries.extend(symbols.filter_map(|symbol| entry(file, index as u8, &symbol)));
+                let entry = |(name, symbol)| entry(file, index as u8, name, &symbol);
+                entries.extend(file.named(symbols).filter_map(entry));
             }
         }
         entries
@@ -71,12 +71,12 @@ impl SymbolTable {
     }
 }
 
-fn entry<'a>(file: &Elf, index: u8, symbol: &object::Symbol<'a, '_, &'a Bytes>) -> Option<Entry> {
+fn entry(file: &Elf, index: u8, name: &[u8], symbol: &object::Symbol<'_, '_>) -> Option<Entry> {
     let sized_data = symbol.kind() == SymbolKind::Data && symbol.size() > 0;
     if !(sized_data || symbol.kind() == SymbolKind::Text) || symbol.section_index().is_none() {
         return None;
     }
-    let name = symbol.name_bytes().ok().filter(|name| !name.is_empty())?;
+    name.first()?;
     // Of `malloc`, `__libc_malloc` and `__GI___libc_malloc`, the programmer called the first.
     let underscores = name
         .iter()

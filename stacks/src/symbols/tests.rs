@@ -140,7 +140,7 @@ fn elf_of(source: &str, then: &str) -> std::io::Result<Elf> {
 fn compressed_sections_may_not_dwarf_their_file() {
     let sizes = |each: usize, format: &str| {
         let source =
-            format!(".section .debug_info\n.zero {each}\n.section .debug_line\n.zero {each}");
+            format!(".section .debug_info\n.zero {each}\n.section .debug_line\n.zero {each}\n");
         let compress = format!("objcopy --compress-debug-sections={format} out");
         let elf = elf_of(&source, &compress).unwrap();
         elf.section(".debug_info").map(|it| it.bytes.len())
@@ -153,12 +153,18 @@ fn compressed_sections_may_not_dwarf_their_file() {
 
 #[test]
 fn endless_names_and_tables_are_cut() {
-    use object::ObjectSymbol;
     let name = "n".repeat(100_000);
-    let elf = elf_of(&format!(".globl {name}\n{name}: nop"), "").unwrap();
+    let elf = elf_of(&format!(".globl {name}, f\n{name}: f: nop\n"), "").unwrap();
+    assert!(elf.export("f").is_some() && elf.export(&name).is_some() && elf.export("g").is_none());
     let object = elf.object().unwrap();
-    let lengths = object.symbols().map(|it| it.name_bytes().unwrap().len());
-    assert_eq!(lengths.max(), Some(16 << 10));
+    let long = || {
+        object
+            .symbols()
+            .find(|it| object::ObjectSymbol::name(it) == Ok(&name))
+    };
+    let count = elf.named(std::iter::from_fn(long).take(1000)).count();
+    assert_eq!(count as u64, elf.bytes().most_expanded() / 100_000);
+    assert!(count < 100);
 
     let mut bytes = elf.bytes().to_vec();
     // The count of sections, whose headers come last.

@@ -12,7 +12,7 @@ mod growing;
 mod keeper;
 pub mod last_words;
 mod launch;
-mod monitor;
+pub mod monitor;
 mod ps;
 mod response_files;
 pub mod roster;

@@ -8,6 +8,8 @@ mod api;
 mod artifact;
 mod egress;
 mod filter;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod operations;
 mod rules;
 mod section;

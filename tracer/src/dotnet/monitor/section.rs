@@ -14,6 +14,9 @@ use serde_json::Value;
 use crate::dotnet::duration;
 
 const DEEPEST: usize = 32;
+/// Each part holds its whole path, and is found by a search of its siblings.
+const LONGEST_PATH: usize = 512;
+const MOST_CHILDREN: usize = 2000;
 
 #[derive(Debug, Default)]
 pub struct Section {
@@ -59,7 +62,16 @@ impl Section {
 
     /// Adds to what is there, and replaces what has the same path. In a file, unlike a request's
     /// body, a key may be a whole path.
-    pub fn merge(&mut self, json: Value, keys_are_paths: bool) {
+    pub fn merge(&mut self, json: Value, keys_are_paths: bool) -> Result<()> {
+        let count = (json.as_array().map(Vec::len)).or(json.as_object().map(|it| it.len()));
+        ensure!(
+            self.path.len() <= LONGEST_PATH,
+            "a setting's name has over {LONGEST_PATH} bytes"
+        );
+        ensure!(
+            count <= Some(MOST_CHILDREN),
+            "a list or object has over {MOST_CHILDREN} items"
+        );
         match json {
             Value::Object(members) => {
                 for (key, value) in members {
@@ -67,19 +79,20 @@ impl Section {
                         true => self.at_mut(&key),
                         false => self.child_mut(&key),
                     }
-                    .merge(value, keys_are_paths);
+                    .merge(value, keys_are_paths)?;
                 }
             }
             Value::Array(items) => {
                 for (index, item) in items.into_iter().enumerate() {
                     self.child_mut(&index.to_string())
-                        .merge(item, keys_are_paths);
+                        .merge(item, keys_are_paths)?;
                 }
             }
             Value::Null => self.value = None,
             Value::String(text) => self.value = Some(text),
             other => self.value = Some(other.to_string()),
         }
+        Ok(())
     }
 
     pub fn at(&self, path: &str) -> Option<&Self> {

@@ -90,15 +90,18 @@ fn text_of(path: &Path) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').into())
 }
 
-/// .NET allows comments, and a comma after the last item.
 fn add_file(root: &mut Section, path: &Path) -> Result<()> {
-    let (mut text, broken) = (text_of(path)?, || format!("{} is not JSON", path.display()));
-    json_strip_comments::strip(&mut text).with_context(broken)?;
+    add_text(root, text_of(path)?).map_err(|error| anyhow!("{} {error:#}", path.display()))
+}
+
+/// .NET allows comments, and a comma after the last item. An error is said of the file.
+pub fn add_text(root: &mut Section, mut text: String) -> Result<()> {
+    const BROKEN: &str = "is not JSON";
+    json_strip_comments::strip(&mut text).context(BROKEN)?;
     if !text.trim().is_empty() {
-        let mut members: serde_json::Map<_, _> =
-            serde_json::from_str(&text).with_context(broken)?;
+        let mut members: serde_json::Map<_, _> = serde_json::from_str(&text).context(BROKEN)?;
         members.remove("$schema");
-        root.merge(members.into(), true);
+        (root.merge(members.into(), true)).map_err(|error| anyhow!("is too large: {error}"))?;
     }
     Ok(())
 }

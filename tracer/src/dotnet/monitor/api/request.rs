@@ -61,13 +61,14 @@ impl FromRequest<Arc<Monitor>> for Asked {
             let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
             let members: serde_json::Map<_, _> =
                 serde_json::from_slice(bytes).context("the body is not a JSON object")?;
-            body.insert(Section::default()).merge(members.into(), false);
+            body.insert(Section::default())
+                .merge(members.into(), false)?;
         }
         let pairs =
             Query::<Vec<(String, String)>>::try_from_uri(&uri).context("the query is broken")?;
         let mut query = Section::default();
         for (key, value) in pairs.0 {
-            query.child_mut(&key).merge(value.into(), false);
+            query.child_mut(&key).merge(value.into(), false)?;
         }
         Ok(Self {
             monitor: Arc::clone(monitor),
