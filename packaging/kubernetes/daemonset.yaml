@@ -72,7 +72,8 @@ spec:
                 - PERFMON
                 - SYS_PTRACE # other processes' mappings and files
                 - DAC_READ_SEARCH # programs that only their own user may read
-                - SYSLOG # the kernel's function names
+                # Before Linux 5.13, to name the kernel's frames:
+                # - SYSLOG
                 # Where kernel.perf_event_paranoid is above 2, as on Debian and Ubuntu:
                 # - SYS_ADMIN
           volumeMounts:

@@ -14,7 +14,6 @@ use crate::{arm64, cargo, packages};
 
 const LARGEST_BINARY: u64 = 25_000_000;
 const GUEST_LIMIT: Duration = Duration::from_secs(20 * 60);
-const ONE_LINER: &str = "t:syscalls:sys_enter_write /pid == cpid/ { @writes = count(); }";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -142,38 +141,21 @@ fn check_on_arm64(folder: &Path, binaries: &[Binary]) -> Result<()> {
     }
     let unpacked = tempfile::tempdir_in(repository().join("target"))?;
     let (root, arm64) = (unpacked.path(), Architecture::Arm64);
-    let mut commands = Vec::new();
-    if others.iter().any(|binary| binary.is_static()) {
-        let name = package::static_name(arm64);
-        let archive = folder.join(format!("{name}.tar.gz"));
-        Command::new("tar")
-            .arg("-xf")
-            .arg(archive)
-            .current_dir(root)
-            .run()?;
-        commands.push(format!("'chroot {name} /sonde'"));
+    for binary in others {
+        if binary.is_static() {
+            let name = package::static_name(arm64);
+            let archive = folder.join(format!("{name}.tar.gz"));
+            let mut extract = Command::new("tar");
+            extract.arg("-xf").arg(archive).current_dir(root).run()?;
+            fs::rename(root.join(name), root.join("static"))?;
+        } else {
+            let deb = folder.join(package::deb_file(arm64));
+            let mut extract = Command::new("dpkg-deb");
+            extract.arg("-x").args([deb, root.join("deb")]).run()?;
+            package::unpack_image(folder, arm64, root)?;
+        }
     }
-    if others.iter().any(|binary| !binary.is_static()) {
-        let deb = folder.join(package::deb_file(arm64));
-        Command::new("dpkg-deb")
-            .arg("-x")
-            .args([deb, root.join("deb")])
-            .run()?;
-        package::unpack_image(folder, arm64, root)?;
-        commands.push("deb/usr/bin/sonde 'chroot bundle/rootfs /usr/bin/sonde'".into());
-    }
-    let script = format!(
-        "set -ex; cd {}
-         for root in sonde-*/ bundle/rootfs/; do
-             [ -d $root ] || continue
-             for part in proc sys dev; do mkdir -p $root$part; mount --rbind /$part $root$part; done
-         done
-         for sonde in {}; do
-             $sonde -e '{ONE_LINER}' -c '/proc/self/exe --version' | grep -x '@writes: 1'
-             $sonde syscount -- /proc/self/exe --version | grep -E '^write +1$'
-         done",
-        shell::join([root.to_string_lossy()]),
-        commands.join(" "),
-    );
+    let root = shell::join([root.to_string_lossy()]);
+    let script = format!("unpacked={root}\n{}", include_str!("arm64.sh"));
     in_guest(Processor::Arm64, &script)
 }

@@ -7,6 +7,9 @@ use anyhow::{Context, Result, bail};
 
 use crate::shell::Run;
 
+/// Ends the names of the cross compiler's libraries, which are installed on this machine.
+const CROSS: &str = "-cross";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Architecture {
     X86_64,
@@ -98,7 +101,10 @@ impl Binary {
             packages.push("libzstd-dev");
         }
         if self.is_static() {
-            packages.extend(["libc6", "libgcc-s1"]);
+            packages.extend(match self.architecture.is_native() {
+                true => ["libc6", "libgcc-s1"],
+                false => ["libc6-arm64-cross", "libgcc-s1-arm64-cross"],
+            });
         }
         Ok(packages)
     }
@@ -119,11 +125,21 @@ impl Binary {
         Ok(packages)
     }
 
+    pub(super) fn system_of(&self, package: &str) -> &Path {
+        match package.ends_with(CROSS) {
+            true => Path::new("/"),
+            false => &self.system,
+        }
+    }
+
     /// The source of one of its system's packages, as `NAME (= VERSION)`.
     pub(super) fn source_of(&self, package: &str) -> Result<String> {
-        if self.architecture.is_native() {
+        if self.system_of(package) == Path::new("/") {
             let format = "--showformat=${source:Package} (= ${source:Version})";
-            let package = format!("{package}:{}", self.architecture.debian_name());
+            let package = match package.ends_with(CROSS) {
+                true => package.into(),
+                false => format!("{package}:{}", self.architecture.debian_name()),
+            };
             let mut query = Command::new("dpkg-query");
             return query.args(["--show", format, &package]).read();
         }

@@ -54,7 +54,9 @@ pub fn of(binary: &Binary) -> Result<String> {
         texts: vec![mit_for("The Rust Project Contributors", &own)],
     });
     for package in binary.linked_packages()? {
-        let file = (binary.system).join(format!("usr/share/doc/{package}/copyright"));
+        let file = binary
+            .system_of(package)
+            .join(format!("usr/share/doc/{package}/copyright"));
         let text = fs::read_to_string(&file).with_context(|| file.display().to_string())?;
         notices.push(Notice {
             title: format!("{package}: from {}", binary.source_of(package)?),

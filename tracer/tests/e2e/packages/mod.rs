@@ -71,7 +71,8 @@ fn the_checksums_match() {
 fn cargo_installs_it_from_a_git_url() {
     let root = tempfile::tempdir().unwrap();
     let url = format!("--git=file://{}", repository("").display());
-    let build = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install");
+    // Cargo would take what it built from another commit for fresh.
+    let build = fresh_folder("install");
     let mut cargo = program(env!("CARGO")).args(["install", "--debug", "--locked", &url, "sonde"]);
     cargo = cargo.arg("--root").arg(root.path().display());
     cargo = cargo.arg("--target-dir").arg(build.display());

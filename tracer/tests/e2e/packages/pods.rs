@@ -65,6 +65,9 @@ fn agent() -> Pod {
     if paranoia() > 2 {
         capabilities(&mut spec["containers"][0]).push("SYS_ADMIN".into());
     }
+    if kernel_version() < (5, 13) {
+        capabilities(&mut spec["containers"][0]).push("SYSLOG".into());
+    }
     Pod::new(spec)
 }
 
@@ -108,17 +111,20 @@ fn the_daemon_set_serves_and_runs_tools() {
 #[ignore = "cargo xtask dist runs it"]
 fn the_daemon_set_needs_each_of_its_capabilities() {
     let (_service, target) = python_service();
-    let pod = Pod::new(pod_in("daemonset.yaml"));
+    let pod = agent();
     let mut whole = pod.spec["containers"][0].clone();
     whole["args"] = json!(["profile", "-f", "-F", "499", "--pod", target, "1"]);
+    let out = pod.bundle(&whole).run().run();
+    out.has(FRAMES[0]).has(FRAMES[1]);
+    if paranoia() > 2 {
+        return eprintln!("SKIPPED: here it needs SYS_ADMIN, which stands in for others");
+    }
     for capability in capabilities(&mut whole.clone()).iter() {
         let mut container = whole.clone();
         capabilities(&mut container).retain(|it| it != capability);
         let out = pod.bundle(&container).run().try_run();
-        // At lower levels, everybody may see the kernel's addresses.
-        let is_spare = capability == "SYSLOG" && paranoia() < 2;
         let has_all = FRAMES.iter().all(|frame| out.stdout.contains(frame));
-        assert_eq!(has_all, is_spare, "without {capability}: {out}");
+        assert!(!has_all, "it does without {capability}: {out}");
     }
 }
 
