@@ -22,7 +22,7 @@ const LIVE: [(&str, &str); 4] = [
     ("gcdump collect -o wide.gcdump -p", ""),
     ("stack report -p", "Wide.Program.Descend"),
     (
-        "counters collect --counters Wide --duration 1 -o - -p",
+        "counters collect --counters Wide --duration 3 -o - -p",
         "queue=299",
     ),
 ];
@@ -39,10 +39,9 @@ const ON_FILES: [(&str, &str); 10] = [
     ("exceptions -c --replay wide.nettrace", "InvalidOperation"),
     ("diagnose wide.dump", "Wide.Gate"),
 ];
-const ANALYSES: [(&str, &str); 12] = [
+const ANALYSES: [(&str, &str); 10] = [
     ("clrstack -all -a", "Wide.Gate"),
     ("pstacks", "Descend"),
-    ("clrthreads | dso", "Wide.Gate"),
     ("syncblk", "Wide.Gate"),
     ("threadpoolqueue", "<Main>"),
     ("dumpheap -stat", "Wide.Pair"),
@@ -50,7 +49,6 @@ const ANALYSES: [(&str, &str); 12] = [
     ("dumpheap -type Wide.Entry | get Name", "name 49999"),
     ("dumpheap -type Wide.Link | first 5000 | gcroot", "more"),
     ("gcroot -type System.String", "._entries"),
-    ("retainers", "Wide.Link"),
     ("dumpasync --coalesce", "Awaits"),
 ];
 
@@ -127,7 +125,8 @@ fn costs(bench: &Bench, scale: u32) -> Result<Vec<Cost>> {
     let trace = Process::start(sonde(TRACE).arg(&pid), Stdio::null())?;
     trace.wait_until(|| trace.stderr().contains("Recording"))?;
     writeln!(input)?;
-    lines.next().context("the program ended")??;
+    // The dump's writer has printed there too.
+    while lines.next().context("the program ended")?? != "done" {}
     trace.interrupt()?;
     drop(input);
     program.wait()?;
