@@ -26,6 +26,8 @@ const SPARE_SERIES: usize = 500;
 /// Of a name, and of all the tags of a series.
 const LONGEST_NAME: usize = 256;
 const LONGEST_TAGS: usize = 2048;
+const MOST_TAGS: usize = 32;
+const MOST_COUNTERS: usize = 2000;
 const MOST_QUANTILES: usize = 16;
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(5);
 /// A value that was not renewed in this many intervals is no longer the process's present one.
@@ -198,10 +200,12 @@ impl Sheet {
             match (part.split_once('='), pairs.last_mut()) {
                 (Some((key, value)), _) => {
                     let mut key = identifier(key);
-                    while ["", "le", "quantile"].contains(&&*key)
-                        || pairs.iter().any(|it| it.0 == key)
-                    {
+                    let is_taken = |key: &str| pairs.iter().any(|it| it.0 == key);
+                    if ["", "le", "quantile"].contains(&&*key) || is_taken(&key) {
                         key.insert_str(0, "tag_");
+                    }
+                    if is_taken(&key) {
+                        key = format!("{key}_{}", pairs.len());
                     }
                     pairs.push((key, value.into()));
                 }
@@ -212,7 +216,11 @@ impl Sheet {
         Labels::new(pairs.iter().map(|(key, value)| (&**key, value)))
     }
 
-    fn counter(&self, reading: &Reading, others: &BTreeMap<(String, String), Counter>) -> Counter {
+    fn counter(
+        &self,
+        reading: &Reading,
+        others: &BTreeMap<(String, String), Counter>,
+    ) -> Option<Counter> {
         let kind = match reading.measure {
             _ if reading.percentile().is_some() => Kind::Summary,
             Measure::Rate(_) if self.naming == Naming::Prometheus => Kind::Counter,
@@ -223,17 +231,17 @@ impl Sheet {
                 .metric(&reading.provider, name, &reading.unit, kind)
         };
         // `a-b` and `a.b` are two counters.
-        let numbered = (2..).map(|number| name(&format!("{}_{number}", reading.name)));
+        let numbered = (2..5).map(|number| name(&format!("{}_{number}", reading.name)));
         let mut names = std::iter::once(name(&reading.name)).chain(numbered);
         let free = names.find(|(name, _)| others.values().all(|other| other.name != *name));
-        let (name, scale) = free.unwrap_or_default();
-        Counter {
+        let (name, scale) = free?;
+        Some(Counter {
             name,
             title: reading.title.chars().take(LONGEST_NAME).collect(),
             kind,
             scale,
             series: BTreeMap::new(),
-        }
+        })
     }
 
     /// Gives `None` if there is no room.
@@ -242,17 +250,23 @@ impl Sheet {
         let own_tags = percentile.map_or(&*reading.tags, |it| it.1);
         let tags = [&*reading.meter_tags, &reading.instrument_tags, own_tags].join(",");
         let name_length = reading.provider.len() + reading.name.len() + reading.unit.len();
-        if name_length > LONGEST_NAME || tags.len() > LONGEST_TAGS {
+        if name_length > LONGEST_NAME
+            || tags.len() > LONGEST_TAGS
+            || tags.matches('=').count() > MOST_TAGS
+        {
             return None;
         }
         let key = (reading.provider.clone(), reading.name.clone());
         let has_room = contents.series < self.most_series;
-        if has_room && !contents.counters.contains_key(&key) {
+        if has_room
+            && contents.counters.len() < MOST_COUNTERS
+            && !contents.counters.contains_key(&key)
+        {
             // A histogram with no values yet has not said what its unit is.
             if reading.sum.is_some() {
                 return Some(());
             }
-            let counter = self.counter(reading, &contents.counters);
+            let counter = self.counter(reading, &contents.counters)?;
             contents.counters.insert(key.clone(), counter);
         }
         let counter = contents.counters.get_mut(&key)?;

@@ -1,6 +1,6 @@
 //! Which processes a rule is for, and which is the default one.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::section::Section;
 use crate::dotnet::ps::Process;
@@ -45,13 +45,10 @@ impl Filter {
             .find_map(|&(name, key)| Some((key, section.text(name)?)));
         let (key, value) = match short {
             Some(pair) => pair,
-            None => {
-                let key = section.choice("Key", &KEYS)?;
-                (
-                    key.with_context(|| section.missing("Key"))?,
-                    section.needed("Value")?,
-                )
-            }
+            None => (
+                section.needed_choice("Key", &KEYS)?,
+                section.needed("Value")?,
+            ),
         };
         let is_exact = section.choice("MatchType", &[("Exact", true), ("Contains", false)])?;
         Ok(Self {

@@ -160,6 +160,11 @@ impl Section {
         self.parsed(path, |text| choose(text, choices))
     }
 
+    pub fn needed_choice<T: Copy>(&self, path: &str, choices: &[(&str, T)]) -> Result<T> {
+        self.choice(path, choices)?
+            .with_context(|| self.missing(path))
+    }
+
     pub fn flag(&self, path: &str) -> Result<Option<bool>> {
         self.choice(path, &[("true", true), ("false", false)])
     }

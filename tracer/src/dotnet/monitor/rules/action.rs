@@ -77,9 +77,7 @@ enum Deed {
 
 impl Action {
     pub fn read(section: &Section, around: &Surroundings<'_>) -> Result<Self> {
-        let kind = section
-            .choice("Type", &KINDS)?
-            .with_context(|| section.missing("Type"))?;
+        let kind = section.needed_choice("Type", &KINDS)?;
         let none = section.empty_child("Settings");
         let settings = section.at("Settings").unwrap_or(&none);
         let deed = match kind {

@@ -68,9 +68,7 @@ pub struct Threshold {
 
 impl Trigger {
     pub fn read(section: &Section, around: &Surroundings<'_>) -> Result<Self> {
-        let kind = section
-            .choice("Type", &KINDS)?
-            .with_context(|| section.missing("Type"))?;
+        let kind = section.needed_choice("Type", &KINDS)?;
         let none = section.empty_child("Settings");
         let settings = section.at("Settings").unwrap_or(&none);
         let window = around.or_default(Some(settings), "Triggers", |it| {
