@@ -150,7 +150,10 @@ fn a_container_or_a_pod_is_the_target_of_scripts_and_tools() {
 #[test]
 fn sonde_in_a_container_needs_few_capabilities() {
     let run = |capabilities: &[&str], text: &str| {
-        let target = workload("getppid").args([50, 1]).spawn_held();
+        // The program is not among the container's files, so only its process leads to its names.
+        let outlives_sonde = text.contains("exit()");
+        let calls = if outlives_sonde { 1_u64 << 40 } else { 50 };
+        let target = workload("getppid").args([calls, 1]).spawn_held();
         let command = ["/app/sonde", "-e", text, &target.pid().to_string()];
         let bundle = Bundle::new(&format!("c{}", target.pid()), "sonde", &command);
         let mut bundle = bundle.mount(SONDE, "/app/sonde");
@@ -171,13 +174,16 @@ fn sonde_in_a_container_needs_few_capabilities() {
         }
         let sonde = bundle.run().attach();
         target.resume();
+        if outlives_sonde {
+            return sonde.finish();
+        }
         target.finish();
         sonde.interrupt()
     };
     let probe = "t:syscalls:sys_enter_getppid /pid == $1/";
     let (counts, stacks) = (
         format!("{probe} {{ @ = count(); }}"),
-        format!("{probe} {{ @[ustack] = count(); }}"),
+        format!("{probe} {{ @[ustack] = count(); exit(); }}"),
     );
     run(&["CAP_BPF"], &counts);
     run(&["CAP_BPF", "CAP_PERFMON"], &counts).has("@: 50");
