@@ -30,8 +30,10 @@ impl Pod {
     /// In a pid namespace of its own, sonde can find no process but the pod's.
     pub fn apart(&self, words: &[&str]) -> Cmd {
         let copy = xtask::cache::public_copy(Path::new(SONDE)).unwrap();
-        let ids = [format!("--setuid={USER}"), format!("--setgid={USER}")];
+        let ids = [format!("--reuid={USER}"), format!("--regid={USER}")];
         let unshare = program("unshare").args(["-p", "--kill-child", "--mount-proc"]);
+        // A change of user cancels the signal that --kill-child asks for.
+        let unshare = unshare.args(["setpriv", "--clear-groups", "--pdeathsig=KILL"]);
         self.inside(unshare.args(ids).arg(copy.display()).args(words))
     }
 
