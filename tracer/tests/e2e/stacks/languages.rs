@@ -47,7 +47,7 @@ fn names_stripped_go_with_its_lines_and_inlined_calls() {
 
 #[test]
 fn names_generated_code_from_a_perf_map() {
-    let target = chain("generated", 5).spawn_held();
+    let target = calls_generated_code().spawn_held();
     let map = format!("/tmp/perf-{}.map", target.pid());
     let tracer = script(BY_STACK).arg(target.pid()).attach();
     target.signal(Signal::CONT);
@@ -59,7 +59,7 @@ fn names_generated_code_from_a_perf_map() {
 
 #[test]
 fn ignores_a_perf_map_that_links_to_another_file() {
-    let target = chain("generated", 5).spawn_held();
+    let target = calls_generated_code().spawn_held();
     let other = tempfile::NamedTempFile::new().unwrap();
     let map = format!("/tmp/perf-{}.map", target.pid());
     std::os::unix::fs::symlink(other.path(), &map).unwrap();
@@ -69,4 +69,10 @@ fn ignores_a_perf_map_that_links_to_another_file() {
     let out = tracer.interrupt();
     std::fs::remove_file(map).unwrap();
     assert_all(&out, &from_main(r"\? run_generated"), 5);
+}
+
+/// On arm64, a frame pointer does not say where its caller's frame is, unless that has one too.
+fn calls_generated_code() -> Cmd {
+    let is_x86 = cfg!(target_arch = "x86_64");
+    workload(if is_x86 { "chain" } else { "chain.fp" }).args(["generated", "5"])
 }
