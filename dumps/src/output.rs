@@ -7,6 +7,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use serde::{Serialize, Serializer};
+pub use sonde_report::digits::grouped;
 use sonde_report::script::terminal_text;
 
 use crate::Observer;
@@ -222,14 +223,6 @@ impl Display for Hex {
 impl Serialize for Hex {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
-    }
-}
-
-/// A number with commas between its thousands.
-pub fn grouped(number: u64) -> String {
-    match number {
-        ..1000 => number.to_string(),
-        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
     }
 }
 

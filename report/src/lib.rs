@@ -1,5 +1,6 @@
 //! Values and profiles as text, JSON and pictures.
 
+pub mod digits;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 pub mod metrics;

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use rustix::fs::{self, CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
@@ -57,9 +57,10 @@ impl Root {
 
     /// Equal for two handles on one directory of one mount, which show the same files.
     pub(crate) fn identity(&self) -> Option<(u64, u64)> {
+        static OURS: LazyLock<Option<(u64, u64)>> = LazyLock::new(|| identity(CWD, "/"));
         match &self.directory {
             Some(directory) => identity(directory, ""),
-            None => identity(CWD, "/"),
+            None => *OURS,
         }
     }
 

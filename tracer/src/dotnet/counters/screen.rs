@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sonde_dotnet::counters::Reading;
+use sonde_report::digits::grouped;
 use sonde_report::profile::printable;
 use sonde_report::script::Calendar;
 
@@ -161,15 +162,7 @@ fn number(value: f64) -> String {
         size => format!("{size:.3}"),
     };
     let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
-    let groups = whole
-        .as_bytes()
-        .rchunks(3)
-        .rev()
-        .map(String::from_utf8_lossy);
-    let (whole, fraction) = (
-        groups.collect::<Vec<_>>().join(","),
-        fraction.trim_end_matches('0'),
-    );
+    let (whole, fraction) = (grouped(whole), fraction.trim_end_matches('0'));
     let sign = if value < 0.0 { "-" } else { "" };
     let point = if fraction.is_empty() { "" } else { "." };
     [sign, &whole, point, fraction].concat()

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use serde_json::json;
 use sonde_dotnet::heap::{Dominators, Graph, Node, Paths, brief_type_name};
+use sonde_report::digits::grouped;
 use sonde_report::profile::printable;
 
 use super::View;
@@ -46,9 +47,9 @@ pub fn changes(before: Totals, mut after: Totals, view: &View) -> String {
 
 fn table(totals: Totals, view: &View, plus: &str) -> String {
     let number = |value: i128| match value {
-        1.. => format!("{plus}{}", with_commas(value)),
+        1.. => format!("{plus}{}", grouped(value)),
         0 => "0".into(),
-        _ => format!("-{}", with_commas(-value)),
+        _ => format!("-{}", grouped(-value)),
     };
     let sum = |column: usize| number(totals.values().map(|row| row[column]).sum());
     let mut text = match view.json {
@@ -87,16 +88,6 @@ fn table(totals: Totals, view: &View, plus: &str) -> String {
     text
 }
 
-fn with_commas(value: impl ToString) -> String {
-    let digits = value.to_string();
-    let groups = digits
-        .as_bytes()
-        .rchunks(3)
-        .rev()
-        .map(String::from_utf8_lossy);
-    Vec::from_iter(groups).join(",")
-}
-
 pub fn roots(graph: &Graph, name: &str, view: &View) -> Result<String> {
     let wanted = types_named(graph, name);
     let paths = Paths::new(graph);
@@ -113,7 +104,7 @@ pub fn roots(graph: &Graph, name: &str, view: &View) -> Result<String> {
         if view.json {
             text += &json!({"count": group.count, "bytes": group.size, "path": steps}).to_string();
         } else {
-            let (count, size) = (with_commas(group.count), with_commas(group.size));
+            let (count, size) = (grouped(group.count), grouped(group.size));
             text += &format!("{count} objects, {size} bytes, by paths such as:\n");
             steps
                 .iter()

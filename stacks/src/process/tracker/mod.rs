@@ -4,19 +4,19 @@
 //! read from /proc, once. Each pid has a list of spaces with the time at which each began, so a
 //! sample that is handled late still meets the mappings of its own moment.
 
-use std::fs::File;
-use std::sync::Arc;
+mod lookup;
+mod proc;
+
 use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
-use super::origin::{Files, Origin};
+use super::News;
+use super::origin::Files;
 use super::sideband::{Change, Report, Sideband};
 use super::space::{Mapping, Space, SpaceId};
-use super::{Code, News, Place};
 use crate::maps;
-use crate::module::Module;
-use crate::runtime::{Host, Signature, suggests_interpreter};
+use crate::runtime::suggests_interpreter;
 
 /// Nanoseconds for which a space that has ended is kept, for samples that are still on their way.
 const GRACE: u64 = 5_000_000_000;
@@ -329,189 +329,6 @@ impl Tracker {
         for start in starts {
             self.code(id, start);
         }
-    }
-
-    /// Finds the process's root, or failing that its parent's.
-    fn locate(&mut self, id: SpaceId) {
-        let Some(space) = self.spaces.get(&id) else {
-            return;
-        };
-        // Only a perf map needs more than the root, and a child most often keeps its parent's.
-        let suffices = |origin: &Arc<Origin>| {
-            !space.has_generated_code() && origin.root.is_of_process(id.pid())
-        };
-        let parent = space.parent;
-        if self.is_running(id) && space.origin.as_ref().is_some_and(suffices)
-            || self.read_origin(id)
-            || self.has_own_origin(id)
-        {
-            return;
-        }
-        let Some(parent) = parent.filter(|&parent| self.knows(parent)) else {
-            return;
-        };
-        if self.spaces[&parent].origin.is_none() {
-            self.read_origin(parent);
-        }
-        if let Some(origin) = self.spaces[&parent].origin.clone() {
-            self.space(id).origin = Some(origin);
-        }
-    }
-
-    fn has_own_origin(&self, id: SpaceId) -> bool {
-        let origin = self.spaces.get(&id).and_then(|space| space.origin.as_ref());
-        origin.is_some_and(|origin| origin.is_of(id.pid()))
-    }
-
-    fn read_origin(&mut self, id: SpaceId) -> bool {
-        let origin = self.is_running(id).then(|| self.files.origin(id.pid()));
-        let Some(Some(origin)) = origin else {
-            return false;
-        };
-        self.space(id).origin = Some(Arc::new(origin));
-        true
-    }
-
-    fn complete(&mut self, id: SpaceId) {
-        if self.space(id).complete || self.read_proc(id) {
-            return;
-        }
-        // It is gone, but a fork changes little.
-        let Some(parent) = self
-            .space(id)
-            .parent
-            .filter(|parent| self.spaces.contains_key(parent))
-        else {
-            return;
-        };
-        if self.space(parent).complete || self.read_proc(parent) {
-            for mapping in self.space(parent).mappings.clone() {
-                if !self.space(id).conflicts_with(&mapping) {
-                    self.space(id).insert(mapping);
-                }
-            }
-            self.space(id).complete = true;
-        }
-    }
-
-    fn read_proc(&mut self, id: SpaceId) -> bool {
-        if !self.is_current(id) || !is_due(&mut self.space(id).read_at) {
-            return false;
-        }
-        let entries = maps::read(id.pid()).unwrap_or_default();
-        // What was read belongs to a later space if the process has just called exec.
-        self.catch_up();
-        if entries.is_empty() || !self.is_current(id) {
-            return false;
-        }
-        let space = self.space(id);
-        entries
-            .into_iter()
-            .filter(|entry| entry.executable)
-            .for_each(|entry| space.insert(entry.into()));
-        space.complete = true;
-        self.locate(id);
-        true
-    }
-
-    /// What is mapped at an address.
-    pub fn code(&mut self, id: SpaceId, address: u64) -> Option<Code> {
-        // The kernel does not report code that is moved by mremap.
-        if self.spaces.get(&id)?.find(address).is_none() {
-            self.read_proc(id);
-        }
-        let space = self.spaces.get(&id)?;
-        let code = describe(&mut self.files, id, space, space.find(address)?, address);
-        if code.place.is_none() {
-            self.perf_map(id);
-        }
-        Some(code)
-    }
-
-    /// The file in a space that holds a runtime.
-    pub fn host(&mut self, id: SpaceId, signature: Signature) -> Option<Host> {
-        let exports = |module: &Module| module.elf.export(signature.export).is_some();
-        self.find_host(id, |name| name.contains(signature.library), exports)
-    }
-
-    /// The first file that `holds` a runtime, of the program, those that are open, and those whose
-    /// names are promising.
-    pub fn find_host(
-        &mut self,
-        id: SpaceId,
-        is_promising: impl Fn(&str) -> bool,
-        holds: impl Fn(&Module) -> bool,
-    ) -> Option<Host> {
-        let space = self.spaces.get(&id)?;
-        let mut mappings: Vec<_> = space.mappings.iter().enumerate().collect();
-        // V8 maps a part of its own file a second time, away from its data.
-        mappings.sort_by_key(|(_, mapping)| std::cmp::Reverse(mapping.end - mapping.start));
-        mappings.into_iter().find_map(|(index, mapping)| {
-            let file = mapping.file.as_ref()?;
-            if index > 0 && file.module.get().is_none() && !is_promising(file.base_name()) {
-                return None;
-            }
-            let place = describe(&mut self.files, id, space, mapping, mapping.start).place?;
-            holds(&place.module).then(|| Host {
-                bias: mapping.start.wrapping_sub(place.address),
-                module: place.module,
-            })
-        })
-    }
-
-    /// The files that an address outside all code may be data of.
-    pub fn data(&mut self, id: SpaceId, address: u64) -> Vec<Code> {
-        let Some(space) = self.spaces.get(&id) else {
-            return Vec::new();
-        };
-        let neighbours = space.neighbours(address).iter();
-        neighbours
-            .map(|mapping| describe(&mut self.files, id, space, mapping, address))
-            .collect()
-    }
-
-    pub fn perf_map(&mut self, id: SpaceId) -> Option<Arc<File>> {
-        let space = self.spaces.get_mut(&id)?;
-        if space.perf_map.is_some() || !is_due(&mut space.perf_map_sought_at) {
-            return space.perf_map.clone();
-        }
-        if !self.has_own_origin(id) {
-            self.read_origin(id);
-        }
-        let space = self.space(id);
-        space.perf_map = space.origin.as_ref()?.open_perf_map(id.pid()).map(Arc::new);
-        space.perf_map.clone()
-    }
-
-    /// As [`Self::perf_map`], however recently it was last looked for.
-    pub fn perf_map_now(&mut self, id: SpaceId) -> Option<Arc<File>> {
-        self.spaces.get_mut(&id)?.perf_map_sought_at = None;
-        self.perf_map(id)
-    }
-}
-
-fn describe(
-    files: &mut Files,
-    id: SpaceId,
-    space: &Space,
-    mapping: &Mapping,
-    address: u64,
-) -> Code {
-    let file_offset = mapping.offset_of(address);
-    let place = files
-        .module(id.pid(), space.origin.as_deref(), mapping)
-        .and_then(|module| {
-            let delta = module.link_delta(mapping.file_offset, mapping.end - mapping.start)?;
-            Some(Place {
-                address: file_offset.wrapping_add(delta),
-                module,
-            })
-        });
-    Code {
-        file: mapping.file.clone(),
-        file_offset,
-        range: mapping.start..mapping.end,
-        place,
     }
 }
 
