@@ -37,7 +37,7 @@ impl Memory for Wrapped<'_> {
     }
 
     fn count(&self, address: u64) -> Option<u64> {
-        (address % 2 == 0).then_some(address)
+        address.is_multiple_of(2).then_some(address)
     }
 
     fn path(&self, _: Moment, descriptor: i32) -> Option<Cow<'_, [u8]>> {

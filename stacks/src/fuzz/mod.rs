@@ -83,7 +83,8 @@ fn program(input: &[u8]) -> bool {
 
 /// The edits go to the start of each part of the table, which describes the first functions.
 fn go_table(input: &[u8]) -> bool {
-    static SOUND: LazyLock<(Vec<u8>, Vec<Range<usize>>, Vec<u64>)> = LazyLock::new(|| {
+    type Parts = Vec<Range<usize>>;
+    static SOUND: LazyLock<(Vec<u8>, Parts, Vec<u64>)> = LazyLock::new(|| {
         let file = seeds::made_by("go build -ldflags=-s -o out $W/chain_go.go");
         let object = object::File::parse(&*file).unwrap();
         let start = |name| {

@@ -15,7 +15,9 @@ use crate::dotnet::stream::Stream;
 use crate::threads::lock;
 
 #[derive(Default)]
-pub struct Sessions(Mutex<Vec<(Arc<Member>, Arc<Mutex<Filters>>)>>);
+pub struct Sessions(Mutex<Vec<(Arc<Member>, SharedFilters)>>);
+
+type SharedFilters = Arc<Mutex<Filters>>;
 
 /// Of one process.
 #[derive(Default)]
@@ -28,7 +30,7 @@ struct Filters {
 /// Lives as long as a session that has filters.
 struct Claim {
     member: Arc<Member>,
-    filters: Arc<Mutex<Filters>>,
+    filters: SharedFilters,
     providers: Arc<Vec<Provider>>,
 }
 
