@@ -146,13 +146,14 @@ impl Process {
     }
 
     pub fn wait_until(&self, mut done: impl FnMut() -> bool) -> Result<()> {
+        let start = Instant::now();
         loop {
             let exited = self.has_exited();
             if done() {
                 return Ok(());
             }
             ensure!(!exited, "{} exited early\n{}", self.name, self.stderr());
-            ensure!(self.started.elapsed() < LIMIT, "{} hangs", self.name);
+            ensure!(start.elapsed() < LIMIT, "{} hangs", self.name);
             sleep(POLL);
         }
     }
