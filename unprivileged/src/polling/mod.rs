@@ -34,6 +34,8 @@ struct Polling {
     request: Request,
     census: Census,
     threads: HashMap<u32, Watched>,
+    /// Processes whose first thread has exited. Another takes its id if it calls exec.
+    leaderless: Vec<u32>,
     /// By process.
     layouts: HashMap<u32, [u64; 3]>,
     lookout: Lookout,
@@ -48,6 +50,7 @@ pub fn open(request: &Request) -> Result<Box<dyn Source>, String> {
         request: request.clone(),
         census: Census::new(&request.target),
         threads: HashMap::default(),
+        leaderless: Vec::new(),
         layouts: HashMap::default(),
         lookout: Lookout::new(request, false),
         pauser: Pauser::if_allowed(),
@@ -71,7 +74,16 @@ pub fn open(request: &Request) -> Result<Box<dyn Source>, String> {
 impl Polling {
     /// `usage` gives what a new thread has used that does not count.
     fn find_threads(&mut self, usage: fn(u32) -> Option<Usage>) {
-        for (pid, tid) in self.census.news() {
+        let mut news = self.census.news();
+        self.leaderless.retain(|&pid| {
+            match Stat::read(pid) {
+                Some(stat) if stat.has_exited() => return true,
+                Some(_) => news.push((pid, pid)),
+                None => _ = self.layouts.remove(&pid),
+            }
+            false
+        });
+        for (pid, tid) in news {
             self.threads.entry(tid).or_insert_with(|| Watched {
                 thread: Thread::read(pid, tid),
                 usage: usage(tid).unwrap_or_default(),
@@ -214,7 +226,9 @@ impl Polling {
                     if let Some(wait) = &mut watched.wait {
                         wait.span.1 += (span.1 - span.0) / 2;
                     }
-                    self.layouts.remove(&tid);
+                    if tid == watched.thread.pid && !self.leaderless.contains(&tid) {
+                        self.leaderless.push(tid);
+                    }
                     self.finish(watched, probes);
                 }
             }
