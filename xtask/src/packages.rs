@@ -121,6 +121,7 @@ pub const ARM64_SYSTEM: &[&str] = &[
     "iproute2",
     "kmod",
     "libc-bin",
+    "curl",
     "libc6-dbg",
     "libstdc++6",
     "mount",

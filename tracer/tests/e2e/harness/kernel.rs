@@ -20,6 +20,8 @@ pub enum Need {
     KprobeMulti,
     Fentry,
     HardwareCounters,
+    /// The arm64 guest has none.
+    Compiler,
 }
 
 impl Need {
@@ -31,6 +33,7 @@ impl Need {
             Self::KprobeMulti => has_function_tracing() && has_symbol("register_fprobe_ips"),
             Self::Fentry => has_function_tracing(),
             Self::HardwareCounters => has_event_source("cpu"),
+            Self::Compiler => Path::new("/usr/bin/cc").exists(),
         }
     }
 
@@ -46,6 +49,7 @@ impl Need {
                 };
                 in_guest() && kernel_version() >= since
             }
+            Self::Compiler => !in_guest(),
             Self::Guest | Self::Linux(..) | Self::HardwareCounters => false,
         }
     }
@@ -54,6 +58,7 @@ impl Need {
         match self {
             Self::Guest => "a guest".into(),
             Self::Linux(major, minor) => format!("Linux {major}.{minor}"),
+            Self::Compiler => "a C compiler".into(),
             Self::Kprobes => "kprobes".into(),
             Self::KprobeMulti => "kprobe_multi".into(),
             Self::Fentry => "function tracing".into(),
@@ -65,7 +70,9 @@ impl Need {
 /// What [`needs!`] calls.
 #[track_caller]
 pub fn satisfied(needs: &[Need]) -> bool {
-    on_every_kernel();
+    if !matches!(needs, [Need::Compiler]) {
+        on_every_kernel();
+    }
     let Some(need) = needs.iter().find(|need| !need.is_met()) else {
         return true;
     };

@@ -27,6 +27,7 @@ fn chain_in(folder: &TempDir) -> Cmd {
 
 #[test]
 fn a_path_in_a_program_leads_only_where_its_owner_can_go() {
+    needs!(Compiler);
     let functions = repository("tracer/tests/workloads/functions.c");
     let folder = prepare(&format!(
         "ln -s secret/chain.debug; cd secret; cc -g -gsplit-dwarf -c {}; cd ..

@@ -168,5 +168,6 @@ fn unwinds_from_any_instruction() {
         "{:#?}",
         stacks(&out, "@")
     );
-    assert!(total(&out, r"\w+@plt spin .*") > 0, "{out}");
+    // An emulator takes nearly all its interrupts at one instruction.
+    assert!(in_guest() || total(&out, r"\w+@plt spin .*") > 0, "{out}");
 }
