@@ -9,9 +9,11 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 use sonde_dotnet::Error;
 use sonde_dotnet::ipc::{Command, Payload, Runtime};
 use sonde_dumps::Observer;
+use sonde_procfs::Stat;
 use sonde_report::script::for_terminal;
 
 use super::progress::Progress;
@@ -206,7 +208,9 @@ impl Request {
         let reply = std::thread::scope(|scope| {
             scope.spawn(move || finished.send(runtime.request(WRITE_DUMP, &payload, None)));
             loop {
-                if let Ok(reply) = waiting.recv_timeout(Duration::from_millis(100)) {
+                let reply = waiting.recv_timeout(Duration::from_millis(100));
+                undo_stop(runtime.pid());
+                if let Ok(reply) = reply {
                     return reply;
                 }
                 let note = if signals.stop_is_requested() {
@@ -226,6 +230,16 @@ impl Request {
             Some(code @ 1..) => Err(Error::refused(code)),
             _ => Ok(stage),
         }
+    }
+}
+
+/// The runtime's dump writer attaches with SIGSTOP, and now and then leaves one behind. The process
+/// would then stay stopped, and never answer.
+fn undo_stop(pid: u32) {
+    if let Some(process) = Pid::from_raw(pid as i32)
+        && Stat::read(pid).is_some_and(|stat| stat.state == 'T')
+    {
+        let _ = kill_process(process, Signal::CONT);
     }
 }
 

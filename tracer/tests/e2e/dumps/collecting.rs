@@ -109,3 +109,20 @@ fn a_crash_dump_names_its_exception() {
         .has("System.FormatException: inner cause")
         .has("of the live heap");
 }
+
+/// The runtime's dump writer can leave such a stop behind.
+#[test]
+fn a_process_that_stops_during_its_dump_is_resumed() {
+    let (target, folder) = (ready(faults(8, &["healthy"])), user_folder());
+    let collecting = collect(&target, "Full", &folder.path().join("dump"));
+    let mut sonde = collecting.as_user().spawn();
+    sonde.wait_until("the dump is being written", |_, stderr| {
+        let stages = fs::read_dir(folder.path()).unwrap().flatten();
+        let mut files = stages
+            .flat_map(|stage| fs::read_dir(stage.path()))
+            .flatten();
+        files.next().is_some() || stderr.contains("Wrote")
+    });
+    target.signal(rustix::process::Signal::STOP);
+    sonde.finish().stderr_has("Wrote");
+}
