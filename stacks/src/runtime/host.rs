@@ -52,7 +52,7 @@ impl Target {
         Ok(Some(Self {
             space,
             host,
-            memory: ProcessMemory::open(space.pid())?,
+            memory: ProcessMemory::open_or_empty(space.pid())?,
         }))
     }
 

@@ -64,16 +64,26 @@ impl Memory for [(u64, &[u8])] {
 }
 
 /// The memory of a living process. It suits a thread that is asleep.
-pub struct ProcessMemory(File);
+pub struct ProcessMemory(Option<File>);
 
 impl ProcessMemory {
     pub fn open(pid: u32) -> io::Result<Self> {
-        File::open(format!("/proc/{pid}/mem")).map(Self)
+        File::open(format!("/proc/{pid}/mem")).map(|file| Self(Some(file)))
+    }
+
+    /// That of a process that has exited has nothing to read.
+    pub fn open_or_empty(pid: u32) -> io::Result<Self> {
+        match Self::open(pid) {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
+                Ok(Self(None))
+            }
+            opened => opened,
+        }
     }
 
     /// Fills the start of `into`, and gives how many bytes could be read.
     pub fn read_some(&self, address: u64, into: &mut [u8]) -> usize {
-        self.0.read_at(into, address).unwrap_or(0)
+        (self.0.as_ref()).map_or(0, |file| file.read_at(into, address).unwrap_or(0))
     }
 }
 
@@ -85,7 +95,7 @@ impl Memory for ProcessMemory {
     }
 
     fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
-        self.0.read_exact_at(bytes, address).ok()?;
+        self.0.as_ref()?.read_exact_at(bytes, address).ok()?;
         #[cfg(any(test, feature = "fuzz"))]
         crate::fuzz::runtimes::forge(address, bytes);
         Some(())
